@@ -1,0 +1,65 @@
+"""Long short-term memory."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from rnnlab.nn.cells.base import ClassicCell
+
+
+class LSTMState(NamedTuple):
+    """`(h, c)`, in the order of `torch.nn.LSTM`."""
+
+    hidden: Tensor
+    cell: Tensor
+
+
+class LSTMCell(ClassicCell):
+    """The LSTM of Hochreiter and Schmidhuber (1997) with a forget gate, as `torch.nn.LSTMCell`.
+
+        i, f, g, o = N(W_ih x) + N(W_hh h) + b_ih + b_hh
+        c' = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h' = sigmoid(o) * tanh(N(c'))
+
+    `N` is the identity or, with `layer_norm`, a layer normalisation (Ba et al., 2016): three
+    separate ones, with a gain each and a shift for `c'` alone, since the gates have a bias.
+
+    >>> cell = LSTMCell(3, 5, layer_norm=True)
+    >>> output, state = cell(torch.ones(2, 3), cell.initial_state(2))
+    >>> state.cell.shape
+    torch.Size([2, 5])
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, layer_norm: bool = False
+    ) -> None:
+        super().__init__(input_size, hidden_size, gates=4, bias=bias)
+        self.norm_ih = nn.LayerNorm(4 * hidden_size, bias=False) if layer_norm else None
+        self.norm_hh = nn.LayerNorm(4 * hidden_size, bias=False) if layer_norm else None
+        self.norm_cell = nn.LayerNorm(hidden_size) if layer_norm else None
+
+    def initial_state(self, batch_size: int) -> LSTMState:
+        shape = batch_size, self.hidden_size
+        return LSTMState(self.zeros(*shape), self.zeros(*shape))
+
+    def forward(
+        self,
+        x: Float[Tensor, "batch input"],
+        state: tuple[Float[Tensor, "batch hidden"], Float[Tensor, "batch hidden"]],
+    ) -> tuple[Float[Tensor, "batch hidden"], LSTMState]:
+        h, c = state
+        gates = _apply(self.norm_ih, linear(x, self.weight_ih))
+        gates = gates + _apply(self.norm_hh, linear(h, self.weight_hh))
+        if self.bias_ih is not None and self.bias_hh is not None:
+            gates = gates + (self.bias_ih + self.bias_hh)
+        i, f, g, o = gates.chunk(4, dim=-1)
+        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
+        h = torch.sigmoid(o) * torch.tanh(_apply(self.norm_cell, c))
+        return h, LSTMState(h, c)
+
+
+def _apply(norm: nn.Module | None, value: Tensor) -> Tensor:
+    return value if norm is None else norm(value)

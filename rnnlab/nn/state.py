@@ -1,0 +1,66 @@
+"""Checks and row-wise selection on states and other trees of tensors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map, tree_structure
+
+from rnnlab.nn.cells.base import State
+
+
+def conform(state: State, like: State, path: str = "state") -> State:
+    """`state` in the containers of `like`, checked against its shapes. None takes `like`'s value."""
+    if state is None:
+        return like
+    if isinstance(like, Tensor):
+        if not isinstance(state, Tensor) or state.shape != like.shape:
+            raise ValueError(f"{path} must be {_describe(like)}, got {_describe(state)}")
+        return state
+    if isinstance(like, Mapping):
+        if not isinstance(state, Mapping) or set(state) != set(like):
+            raise ValueError(f"{path} must be {_describe(like)}, got {_describe(state)}")
+        parts = [conform(state[key], like[key], f"{path}[{key!r}]") for key in like]
+    elif isinstance(like, tuple | list):
+        if not isinstance(state, tuple | list) or len(state) != len(like):
+            raise ValueError(f"{path} must be {_describe(like)}, got {_describe(state)}")
+        parts = [conform(state[i], part, f"{path}[{i}]") for i, part in enumerate(like)]
+    else:
+        return state
+    container = tree_structure(like, is_leaf=lambda part: part is not like)
+    return container.unflatten(parts)
+
+
+def select(condition: Tensor, chosen: Any, otherwise: Any = None) -> Any:
+    """Rows of `chosen` where `condition` holds, and elsewhere those of `otherwise`, or zeros."""
+
+    def rows(a: Tensor, b: Tensor | None = None) -> Tensor:
+        where = condition.reshape(condition.shape + (1,) * (a.dim() - condition.dim()))
+        return torch.where(where, a, a.new_zeros(()) if b is None else b)
+
+    return tree_map(rows, chosen) if otherwise is None else tree_map(rows, chosen, otherwise)
+
+
+def first_tensor(x: Any) -> Tensor:
+    """The first tensor of a sequence input, once all of them are seen to be `[time, batch, ...]`."""
+    leaves = tree_leaves(x)
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor) or leaf.dim() < 2:
+            raise ValueError(f"The input must be [time, batch, ...], got {_describe(leaf)}")
+    if len({tuple(leaf.shape[:2]) for leaf in leaves}) != 1:
+        shapes = [list(leaf.shape) for leaf in leaves]
+        raise ValueError(f"The inputs must agree in [time, batch], got the shapes {shapes}")
+    if not len(leaves[0]):
+        raise ValueError(f"The input has no steps: its shape is {list(leaves[0].shape)}")
+    return leaves[0]
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"a tensor of shape {list(value.shape)}"
+    if isinstance(value, Mapping):
+        return f"a dict with the keys {list(value)}"
+    if isinstance(value, tuple | list):
+        return f"a tuple of {len(value)}"
+    return type(value).__name__

@@ -1,0 +1,98 @@
+"""One module over all steps in a single call.
+
+Axes: n is time, b is the batch, f stands for the features (any number of axes).
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from rnnlab.nn.parts import holds_recurrence
+
+FORMATS = ("nbf", "bnf", "list")
+
+
+class VecsToVecs(nn.Module):
+    """Applies `module` to every vector of a batch of sequences, as one batch of `n * b` rows.
+
+    The input is a list of `[b, f]` steps, `[n, b, f]` (`nbf`) or `[b, n, f]` (`bnf`). With
+    `input_size`, the width `f`, it may also be flattened to `[n, b * f]` or `[b, n * f]`. Several
+    inputs, or several results of the module, are each treated that way. Outputs are contiguous,
+    and data is copied only to join a list or to change the order of time and batch.
+
+    >>> head = VecsToVecs(nn.Linear(4, 2), input_format="bnf", output_format="nbf", input_size=4)
+    >>> head(torch.ones(3, 5 * 4)).shape
+    torch.Size([5, 3, 2])
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        input_format: str = "nbf",
+        output_format: str = "nbf",
+        input_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        for name, value in (("input_format", input_format), ("output_format", output_format)):
+            if value not in FORMATS:
+                raise ValueError(f"{name} must be one of {', '.join(FORMATS)}; got {value!r}")
+        if input_size is not None and input_size < 1:
+            raise ValueError(f"input_size must be positive, got {input_size}")
+        if holds_recurrence(module):
+            raise TypeError("VecsToVecs treats steps as independent, so it cannot hold recurrence")
+        self.module = module
+        self.input_format = input_format
+        self.output_format = output_format
+        self.input_size = input_size
+
+    def forward(self, x: Tensor | list[Tensor], *others: Tensor | list[Tensor]) -> Any:
+        inputs = [self._time_major(value, first=i == 0) for i, value in enumerate((x, *others))]
+        if len({tuple(value.shape[:2]) for value in inputs}) > 1:
+            shapes = [list(value.shape[:2]) for value in inputs]
+            raise ValueError(f"The inputs differ in [time, batch]: {shapes}")
+        # Rows go to the module in the order in which they lie in memory, so that it gets a view.
+        batch_major = not inputs[0].is_contiguous() and inputs[0].stride(1) > inputs[0].stride(0)
+        if batch_major:
+            inputs = [value.transpose(0, 1) for value in inputs]
+        outer, inner = inputs[0].shape[:2]
+
+        def restore(rows: Tensor) -> Tensor | list[Tensor]:
+            if rows.shape[:1] != (outer * inner,):
+                raise ValueError(
+                    f"The module must return a row for each of its {outer * inner} input rows, "
+                    f"got the shape {list(rows.shape)}"
+                )
+            y = rows.unflatten(0, (outer, inner))
+            if batch_major != (self.output_format == "bnf"):
+                y = y.transpose(0, 1)
+            y = y.contiguous()
+            return list(y.unbind()) if self.output_format == "list" else y
+
+        return tree_map(restore, self.module(*(value.flatten(0, 1) for value in inputs)))
+
+    def _time_major(self, x: Tensor | list[Tensor], first: bool) -> Tensor:
+        """`x` as `[n, b, ...]`. Only the first input can be flattened; others may be targets."""
+        if not isinstance(x, Tensor):
+            shapes = {tuple(step.shape) for step in x}
+            if len(shapes) != 1:
+                raise ValueError(f"Expected one or more steps of one shape, got {sorted(shapes)}")
+            return torch.stack(list(x))
+        if self.input_format == "list":
+            raise TypeError("input_format is 'list', but the input is a tensor")
+        if x.dim() < 2:
+            raise ValueError(f"Expected {self.input_format} input, got the shape {list(x.shape)}")
+        if first and x.dim() == 2 and self.input_size is not None:
+            if x.shape[1] % self.input_size:
+                raise ValueError(
+                    f"A flattened input of width {x.shape[1]} does not divide into vectors of "
+                    f"input_size {self.input_size}"
+                )
+            x = x.unflatten(1, (x.shape[1] // self.input_size, self.input_size))
+        elif first and x.dim() == 2 and x.is_floating_point():
+            raise ValueError(f"A flattened input of shape {list(x.shape)} needs input_size")
+        return x.transpose(0, 1) if self.input_format == "bnf" else x
+
+    def extra_repr(self) -> str:
+        return f"{self.input_format} -> {self.output_format}"
