@@ -1,0 +1,28 @@
+"""From names to classes, and from configs to objects with their keys checked and sizes inferred."""
+
+from rnnlab.registry.arguments import check_keys, construct, create, options, resolve_type
+from rnnlab.registry.catalogue import KINDS, Kind, lookup, names, register
+from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
+from rnnlab.registry.model import Sizes, build_model, is_block
+from rnnlab.registry.plugins import load_plugin
+
+__all__ = [
+    "KINDS",
+    "ConfigError",
+    "Kind",
+    "Sizes",
+    "UnknownTypeError",
+    "blame",
+    "build_model",
+    "check_keys",
+    "construct",
+    "create",
+    "is_block",
+    "load_plugin",
+    "lookup",
+    "names",
+    "options",
+    "register",
+    "resolve_type",
+    "suggest",
+]

@@ -1,0 +1,150 @@
+"""Checking a config's keys and values against the constructor that they are for."""
+
+import inspect
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from inspect import Parameter
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import torch
+
+from rnnlab.registry.catalogue import Kind, lookup, names
+from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
+
+_WORDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Path: "a file's path",
+    NoneType: "null",
+}
+
+
+def options(cls: type) -> dict[str, Parameter]:
+    """The named arguments of a constructor, with those that `**kwargs` hands on to a base."""
+    found: dict[str, Parameter] = {}
+    for constructor in _constructors(cls):
+        hints = {}
+        with suppress(NameError, TypeError):  # an annotation that only type checkers can resolve
+            hints = get_type_hints(constructor)
+        for name, parameter in list(inspect.signature(constructor).parameters.items())[1:]:
+            if parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
+                found.setdefault(name, parameter.replace(annotation=hints.get(name, Any)))
+    return found
+
+
+def resolve_type(spec: Any, kind: Kind, path: str) -> type:
+    """The class that the mapping `spec` names with `type:`."""
+    if not isinstance(spec, Mapping):
+        raise ConfigError(f"{path}: expected a mapping with a `type`, got {spec!r}")
+    if "type" not in spec:
+        raise ConfigError(f"{path}: `type` is missing. Choose from: {', '.join(names(kind))}.")
+    try:
+        return lookup(str(spec["type"]), kind)
+    except UnknownTypeError as error:
+        raise UnknownTypeError(f"{path}.type: {error}") from None
+
+
+def create(spec: Any, kind: Kind, path: str, **supplied: Any) -> Any:
+    """Build `type:` from the other keys of `spec` and from the arguments that rnnlab supplies."""
+    cls = resolve_type(spec, kind, path)
+    return construct(cls, {k: v for k, v in spec.items() if k != "type"}, path, **supplied)
+
+
+def construct(cls: type, given: Any, path: str, /, **supplied: Any) -> Any:
+    """Call `cls` with the user's arguments, checked, and with those that rnnlab supplies."""
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"{path}: expected a mapping, got {given!r}")
+    for key in given.keys() & supplied.keys():
+        raise ConfigError(f"{path}.{key}: rnnlab sets this itself")
+    parameters = {name: p for name, p in options(cls).items() if name not in supplied}
+    if not any(map(_takes_any_key, _constructors(cls)[-1:])):
+        check_keys(given, parameters, path)
+    for name, parameter in parameters.items():
+        if name in given:
+            _check_value(given[name], parameter.annotation, _join(path, name))
+        elif parameter.default is Parameter.empty:
+            raise ConfigError(f"{_join(path, name)}: this key is required")
+    with blame(path):
+        return cls(**given, **supplied)
+
+
+def check_keys(keys: Iterable[str], valid: Collection[str], path: str) -> None:
+    """Refuse the first of `keys` that is not valid, and name the nearest that is."""
+    for key in keys:
+        if key not in valid:
+            raise ConfigError(f"{_join(path, key)}: unknown key. {suggest(key, valid)}")
+
+
+def _join(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
+
+
+def _constructors(cls: type) -> list[Any]:
+    """The class's `__init__`, then those of its bases as far as `**kwargs` reaches."""
+    chain = []
+    for base in cls.__mro__:
+        if base in (torch.nn.Module, object):
+            break
+        if constructor := vars(base).get("__init__"):
+            chain.append(constructor)
+            if not _takes_any_key(constructor):
+                break
+    return chain
+
+
+def _takes_any_key(constructor: Any) -> bool:
+    parameters = inspect.signature(constructor).parameters.values()
+    return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
+
+
+def _check_value(value: Any, annotation: Any, path: str) -> None:
+    is_union = get_origin(annotation) in (Union, UnionType)
+    forms = get_args(annotation) if is_union else (annotation,)
+    form = next((form for form in forms if _fits(value, form)), None)
+    if form is None:
+        choices = [str(c) for form in forms if get_origin(form) is Literal for c in get_args(form)]
+        if choices and isinstance(value, str):
+            raise ConfigError(f"{path}: unknown value {value!r}. {suggest(value, choices)}")
+        expected = " or ".join(dict.fromkeys(map(_describe, forms)))
+        got = f"a {type(value).__name__}" if isinstance(value, torch.nn.Module) else repr(value)
+        raise ConfigError(f"{path}: expected {expected}, got {got}")
+    if path.endswith("_size") and isinstance(value, int) and value < 1:
+        raise ConfigError(f"{path}: a size must be at least 1, got {value}")
+    if get_origin(form) in (dict, Mapping) and get_args(form):
+        for key, item in value.items():
+            _check_value(item, get_args(form)[1], f"{path}.{key}")
+
+
+def _fits(value: Any, form: Any) -> bool:
+    """Whether a value from YAML can stand for an annotation. An unfamiliar one admits anything."""
+    origin = get_origin(form) or form
+    if origin is Literal:
+        return value in get_args(form)
+    if origin in (int, float):
+        return isinstance(value, int | origin) and not isinstance(value, bool)
+    if origin is Path:
+        return isinstance(value, str | Path)
+    if origin in (list, tuple, Sequence, Iterable):
+        return isinstance(value, list | tuple)
+    if origin in (bool, str, NoneType, dict, Mapping, torch.Tensor) or _is_module(origin):
+        return isinstance(value, origin)
+    return True
+
+
+def _describe(form: Any) -> str:
+    origin = get_origin(form) or form
+    if origin is Literal:
+        return " or ".join(map(repr, get_args(form)))
+    if _is_module(origin):
+        return f"a mapping whose `type` is a {origin.__name__}"
+    if origin is torch.Tensor:
+        return _WORDS[float]
+    return _WORDS.get(origin, "a mapping" if origin in (dict, Mapping) else "a list")
+
+
+def _is_module(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, torch.nn.Module)

@@ -1,0 +1,117 @@
+"""Every class that a config can name with `type:`."""
+
+import re
+from collections.abc import Callable
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Literal, TypeVar, get_args
+
+import torch
+from torch.optim import Optimizer, lr_scheduler
+
+from rnnlab.registry.errors import UnknownTypeError, suggest
+
+Kind = Literal["block", "data", "task", "optimizer", "scheduler"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def _subclasses(module: ModuleType, base: type) -> dict[str, str]:
+    """Entries for a module's public subclasses of `base`: StepLR as `step_lr`, AdamW as `adamw`."""
+    word_start = re.compile(r"(?<=[a-z])(?=[A-Z].)|(?<=LR)(?=[A-Z])")
+    return {
+        word_start.sub("_", name).lower(): f"{module.__name__}:{name}"
+        for name, member in vars(module).items()
+        if isinstance(member, type) and base in member.__mro__[1:] and not name.startswith("_")
+    }
+
+
+# Strings, so that a class is imported only when it is used, and may live in a higher layer.
+_BUILT_IN: dict[Kind, dict[str, str]] = {
+    "block": {
+        "rnn": "rnnlab.nn:RNNCell",
+        "lstm": "rnnlab.nn:LSTMCell",
+        "gru": "rnnlab.nn:GRUCell",
+        "graph_cell": "rnnlab.nn:GraphCell",
+        "multi_rnn_cell": "rnnlab.nn:MultiRNNCell",
+        "recurrent": "rnnlab.nn:Recurrent",
+        "sequential": "rnnlab.nn:Sequential",
+        "graph": "rnnlab.nn:Graph",
+        "vecs_to_vecs": "rnnlab.nn:VecsToVecs",
+        "embedding": "rnnlab.registry.blocks:Embedding",
+        "linear": "rnnlab.registry.blocks:Linear",
+        "layer_norm": "rnnlab.registry.blocks:LayerNorm",
+        "rms_norm": "rnnlab.registry.blocks:RMSNorm",
+        "dropout": "torch.nn:Dropout",
+        "identity": "rnnlab.registry.blocks:Identity",
+        "elu": "torch.nn:ELU",
+        "gelu": "torch.nn:GELU",
+        "leaky_relu": "torch.nn:LeakyReLU",
+        "relu": "torch.nn:ReLU",
+        "sigmoid": "torch.nn:Sigmoid",
+        "silu": "torch.nn:SiLU",
+        "softplus": "torch.nn:Softplus",
+        "tanh": "torch.nn:Tanh",
+        "softmax": "rnnlab.registry.blocks:Softmax",
+        "log_softmax": "rnnlab.registry.blocks:LogSoftmax",
+        "cross_entropy": "rnnlab.registry.blocks:CrossEntropy",
+        "l1_loss": "torch.nn:L1Loss",
+        "mse_loss": "torch.nn:MSELoss",
+    },
+    "data": {"text": "rnnlab.data.text:TextData"},
+    "task": {"language_model": "rnnlab.tasks.language_model:LanguageModel"},
+    "optimizer": _subclasses(torch.optim, Optimizer),
+    "scheduler": _subclasses(lr_scheduler, lr_scheduler.LRScheduler),
+}
+_registered: dict[tuple[Kind, str], type] = {}
+
+
+def register(name: str) -> Callable[[_Class], _Class]:
+    """A class decorator that makes `type: name` build the class.
+
+    It takes a `torch.nn.Module` (a cell, say), a task, a data module, an optimiser or a scheduler.
+    """
+    if not isinstance(name, str):
+        raise TypeError('register needs a name, as in @rnnlab.register("my_cell")')
+
+    def add(cls: _Class) -> _Class:
+        kind = _kind_of(cls)
+        # A class may replace itself, as it does when a notebook cell runs twice.
+        holder = _registered.get((kind, name), cls)
+        if name in _BUILT_IN[kind] or holder.__qualname__ != cls.__qualname__:
+            raise ValueError(f"the name {name!r} is taken by {lookup(name, kind).__qualname__}")
+        _registered[kind, name] = cls
+        return cls
+
+    return add
+
+
+def names(kind: Kind = "block") -> list[str]:
+    """The registered names of one kind: the built-in ones, then the user's."""
+    return [*_BUILT_IN[kind], *(name for of_kind, name in _registered if of_kind == kind)]
+
+
+def lookup(name: str, kind: Kind = "block") -> type:
+    """The class registered as `name`. PyTorch's optimisers and schedulers also go by class name."""
+    if (kind, name) in _registered:
+        return _registered[kind, name]
+    for known, target in _BUILT_IN[kind].items():
+        if name == known or (kind in ("optimizer", "scheduler") and target.endswith(f":{name}")):
+            return resolve_name(target)
+    raise UnknownTypeError(f"unknown {kind} type {name!r}. {suggest(name, names(kind))}")
+
+
+def _kind_of(cls: type) -> Kind:
+    if hasattr(cls, "registry_kind"):  # tasks and data modules, whose bases live in higher layers
+        return cls.registry_kind
+    if issubclass(cls, torch.nn.Module):
+        return "block"
+    if issubclass(cls, Optimizer):
+        return "optimizer"
+    if issubclass(cls, lr_scheduler.LRScheduler):
+        return "scheduler"
+    raise TypeError(
+        f"cannot register {cls.__qualname__}: it is no torch.nn.Module, rnnlab.tasks.Task, "
+        "rnnlab.data.DataModule, optimiser or scheduler"
+    )
