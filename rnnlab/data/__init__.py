@@ -1,0 +1,18 @@
+"""Readers, vocabularies and batching, and the data modules that put them together."""
+
+from rnnlab.data.base import DataModule, Split
+from rnnlab.data.files import read_text
+from rnnlab.data.text import TextData
+from rnnlab.data.vocabulary import Vocabulary
+from rnnlab.data.windows import PADDING, Window, Windows
+
+__all__ = [
+    "PADDING",
+    "DataModule",
+    "Split",
+    "TextData",
+    "Vocabulary",
+    "Window",
+    "Windows",
+    "read_text",
+]

@@ -1,0 +1,146 @@
+"""Predicting the next character or word."""
+
+import logging
+import math
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn import Embedding, Linear, Module
+from torch.nn.functional import cross_entropy
+from torch.utils._pytree import tree_map_only
+
+from rnnlab import nn
+from rnnlab.data import PADDING, TextData, Window
+from rnnlab.data.vocabulary import tokenize
+from rnnlab.registry import ConfigError, Sizes
+from rnnlab.tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+_PROMPT_CHUNK = 1024  # bounds the memory that the logits of a long prompt take
+
+
+class LanguageModel(Task):
+    """Predicts each token from those before it, carrying the state from batch to batch."""
+
+    unit = "tokens"
+
+    def __init__(
+        self,
+        model: Module,
+        data: TextData,
+        tie_weights: bool = False,
+        temperature: float = 0.8,
+        length: int = 300,
+    ) -> None:
+        super().__init__(model, data)
+        for key, value in {"temperature": temperature, "length": length}.items():
+            if not 0 <= value < math.inf:
+                raise ConfigError(f"task.{key}: must be zero or more, got {value}")
+        self.vocabulary = data.vocabulary
+        self.temperature = temperature
+        self.length = length
+        if tie_weights:
+            _tie_weights(model, len(self.vocabulary))
+
+    @classmethod
+    def sizes(cls, data: TextData) -> Sizes:
+        size = len(data.vocabulary)
+        return Sizes((torch.full((3, 2), size - 1),), num_indices=size, output_size=size)
+
+    def forward(
+        self, tokens: Int[Tensor, "time batch"], state: Any = None
+    ) -> tuple[Float[Tensor, "time batch vocabulary"], Any]:
+        """The logits of the token after each of `tokens`, and the state to go on from."""
+        return nn.run_layer(self.model, tokens, state=state)
+
+    def on_train_epoch_start(self) -> None:
+        self._train_state = self._next_train_state = None
+
+    def on_train_batch_start(self, batch: Window, batch_idx: int) -> None:
+        # Not in `training_step`, which an optimiser such as L-BFGS calls many times for a batch.
+        self._train_state = tree_map_only(Tensor, Tensor.detach, self._next_train_state)
+
+    def training_step(self, batch: Window) -> dict[str, Any]:
+        logits, self._next_train_state = self(batch.inputs, self._train_state)
+        loss = cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=PADDING)
+        return {"loss": loss, "count": int((batch.targets != PADDING).sum())}
+
+    def on_validation_epoch_start(self) -> None:
+        self._scoring_state = None
+        self._total_loss, self._total_count = 0.0, 0
+
+    def validation_step(self, batch: Window) -> None:
+        logits, self._scoring_state = self(batch.inputs, self._scoring_state)
+        targets = batch.targets.flatten()
+        loss = cross_entropy(logits.flatten(0, 1), targets, ignore_index=PADDING, reduction="sum")
+        self._total_loss += loss.item()
+        self._total_count += int((targets != PADDING).sum())
+
+    def on_validation_epoch_end(self) -> None:
+        split = "test" if self.trainer.testing else "val"
+        loss = torch.tensor(self._total_loss / self._total_count)
+        self.log(f"{split}/loss", loss)
+        self.log(f"{split}/perplexity", loss.exp())
+        if self.vocabulary.level == "char":
+            self.log(f"{split}/bpc", loss / math.log(2))
+
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
+
+    @torch.no_grad()
+    def generate(
+        self,
+        prompt: str = "",
+        length: int | None = None,
+        temperature: float | None = None,
+        seed: int = 0,
+    ) -> str:
+        """`prompt` and `length` more tokens. Temperature 0 always takes the likeliest one."""
+        length = self.length if length is None else length
+        temperature = self.temperature if temperature is None else temperature
+        tokens = self.vocabulary.encode(tokenize(prompt, self.vocabulary.level))
+        if unknown := int((tokens[1:] == self.vocabulary.unknown).sum()):
+            log.warning("%d of the prompt's tokens are not in the vocabulary", unknown)
+        generator = torch.Generator().manual_seed(seed)  # training's random numbers stay untouched
+        state, generated = None, []
+        for _ in range(length):
+            for chunk in tokens.to(self.device).split(_PROMPT_CHUNK):
+                logits, state = self(chunk[:, None], state)
+            tokens = self._draw(logits[-1, 0], temperature, generator)
+            generated.append(int(tokens))
+        return self.vocabulary.extend(prompt, generated)
+
+    def predict_text(self, text: str, seed: int) -> str:
+        return self.generate(text, seed=seed)
+
+    def sample(self, seed: int) -> str:
+        return self.generate(seed=seed)
+
+    def _draw(self, logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
+        logits = logits.to("cpu", torch.float64, copy=True)
+        logits[self.vocabulary.unknown] = -math.inf  # it stands for no text in particular
+        if temperature == 0:
+            return logits.argmax(dim=0, keepdim=True)
+        probabilities = ((logits - logits.max()) / temperature).softmax(dim=0)
+        return torch.multinomial(probabilities, 1, generator=generator)
+
+
+def _tie_weights(model: Module, vocabulary_size: int) -> None:
+    """Share one matrix between the embedding and the output layer (Press and Wolf, 2017)."""
+    modules = list(model.modules())
+    tables = [m for m in modules if isinstance(m, Embedding)]
+    heads = [m for m in modules if isinstance(m, Linear) and m.out_features == vocabulary_size]
+    if len(tables) != 1 or not heads:
+        raise ConfigError("task.tie_weights: the model needs one `embedding` and a last `linear`")
+    table, head = tables[0], heads[-1]
+    if table.weight.shape != head.weight.shape:
+        raise ConfigError(
+            f"task.tie_weights: size mismatch: the embedding is {list(table.weight.shape)} but the "
+            f"last layer is {list(head.weight.shape)}; give the embedding "
+            f"output_size={head.in_features}"
+        )
+    table.weight = head.weight  # the embedding's own N(0, 1) values would give huge first logits
