@@ -1,0 +1,2 @@
+type: adam
+lr: 0.003

@@ -1,0 +1,2 @@
+type: adamw
+lr: 0.003

@@ -1,0 +1,2 @@
+type: sgd
+lr: 1.0

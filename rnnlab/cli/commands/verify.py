@@ -1,0 +1,38 @@
+"""Check the fast path against the plain loop: outputs, states and all gradients."""
+
+from argparse import ArgumentParser, Namespace
+
+from rnnlab.cli.arguments import add_experiment, experiment_and_overrides
+from rnnlab.cli.table import print_table
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_experiment(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from rnnlab.run.assemble import prepare
+    from rnnlab.run.compose import Experiment
+    from rnnlab.run.explain import explain_loops, first_inputs, record_calls
+    from rnnlab.run.verify import verify
+
+    task, data = prepare(Experiment(*experiment_and_overrides(arguments)).config())
+    inputs = first_inputs(task, data)
+    loops = explain_loops(record_calls(task.model, inputs))
+    for path, loop in loops.items():
+        print(f"{path}: {loop.backend} ({loop.reason})")
+    if all(loop.backend == "eager" for loop in loops.values()):
+        print("Nothing to compare: no layer of this model leaves the plain loop.")
+        return 0
+    comparisons = verify(task.model, inputs)
+    rows = [["", "relative error", "allowed", ""]]
+    for item in comparisons:
+        verdict = "ok" if item.agrees else "MISMATCH"
+        rows.append([item.name, f"{item.error:.1e}", f"{item.tolerance:.0e}", verdict])
+    print()
+    print_table(rows, right=[1, 2])
+    if failures := sum(not item.agrees for item in comparisons):
+        print(f"\n{failures} of {len(comparisons)} differ from the plain loop. Use backend=eager.")
+        return 1
+    print(f"\nAll {len(comparisons)} agree with the plain loop.")
+    return 0

@@ -1,0 +1,147 @@
+"""From an experiment and a command line to a resolved config."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from torch.utils._pytree import tree_map_only
+
+from rnnlab.registry import (
+    ConfigError,
+    blame,
+    check_keys,
+    construct,
+    load_plugin,
+    options,
+    resolve_type,
+)
+from rnnlab.run.config import Config
+from rnnlab.run.folder import Destination
+from rnnlab.run.merge import Merger
+from rnnlab.run.overrides import escape_interpolations, parse_overrides
+from rnnlab.run.sources import CONF, Layer, Sources, find_experiment, read_experiment
+
+_KEYS = [field.name for field in fields(Config)]
+
+
+class Experiment:
+    """An experiment with its overrides, merged. `job` is its number in a grid."""
+
+    def __init__(self, name: str, words: Sequence[str] = (), job: int = 0) -> None:
+        self.file = find_experiment(name)
+        self._merger = Merger()
+        layers, overrides, self._settings = self._load(parse_overrides(words))
+        self._settings.hydra.job.merge_with({"name": self.file.stem, "num": job, "id": str(job)})
+        previous = ""
+        for source, content in layers:
+            starts_model = source.startswith("model/") and not previous.startswith("model/")
+            if starts_model and "model" in self._merger.tree:
+                self._merger.remove(("model",))  # two models never blend
+            self._merger.add_layer(content)
+            previous = source
+        self._merger.add_overrides(overrides)
+
+    def config(self) -> Config:
+        """The resolved config. Its plugins are run, since they define some of its types."""
+        tree = _resolve(self._root())
+        unresolved = str(self._merger.tree)
+        for key in [key for key in tree if key not in _KEYS]:
+            if re.search(rf"\$\{{{re.escape(key)}[.}}\[]", unresolved):
+                del tree[key]  # a variable of the user's, which has done its work
+        return _finish(self._merger, tree, self.file.parent)
+
+    def destination(self, key: str) -> Destination:
+        """The folder that `hydra.run.dir`, `hydra.sweep.dir` or `hydra.sweep.subdir` names."""
+        group, name = key.split(".")
+        with blame(f"hydra.{key}"):
+            node = self._root().hydra[group]
+            timed = "${now:" in str(node._get_node(name))
+            return Destination(Path(node[name]).expanduser(), f"hydra.{key}", timed)
+
+    def grid(self) -> list[str]:
+        """The axes that the experiment itself gives, in `hydra.sweeper.params`."""
+        axes = self._settings.hydra.sweeper.get("params") or {}
+        return [f"{key}={values}" for key, values in axes.items()]
+
+    def _load(self, overrides: list[Override]) -> tuple[list[Layer], list[Override], DictConfig]:
+        sources = Sources(self.file)
+        for_hydra, choices, values = [], [], []
+        for override in overrides:
+            key = override.key_or_group
+            is_name = isinstance(override.value(), str) and not override.is_delete()
+            if key in _KEYS:
+                (choices if is_name and (CONF / key).is_dir() else values).append(override)
+            elif override.is_hydra_override() or sources.repository.group_exists(key):
+                for_hydra.append(str(override.input_line))
+            else:
+                values.append(override)
+        primary = read_experiment(self.file)
+        with blame(str(self.file)):
+            layers, settings = sources.load(primary, for_hydra)
+        # Hydra would put these under the experiment, whose own keys would then hide them.
+        for choice in choices:
+            with blame(str(choice.input_line)):
+                chosen = {"defaults": ["_self_", {choice.key_or_group: choice.value()}]}
+                layers = layers + sources.load(chosen)[0]
+        return layers, values, settings
+
+    def _root(self) -> DictConfig:
+        with blame(str(self.file)):
+            root = OmegaConf.create({**self._merger.tree, "hydra": self._settings.hydra})
+        HydraConfig.instance().set_config(root)  # for `${hydra:...}`
+        return root
+
+
+def revise(config: dict[str, Any], words: Sequence[str]) -> Config:
+    """A stored config with overrides. Only the plugins that the overrides name are run."""
+    merger = Merger()
+    merger.add_layer(tree_map_only(str, escape_interpolations, config) | {"plugins": []})
+    merger.add_overrides(parse_overrides(words))
+    with blame("overrides"):
+        root = OmegaConf.create(merger.tree)
+    return _finish(merger, _resolve(root), Path.cwd())
+
+
+def to_yaml(config: Config) -> str:
+    """The config as an experiment file that gives this same config."""
+    return OmegaConf.to_yaml(tree_map_only(str, escape_interpolations, asdict(config)))
+
+
+def _resolve(root: DictConfig) -> dict[str, Any]:
+    own = OmegaConf.masked_copy(root, [str(key) for key in root if key != "hydra"])
+    try:
+        tree = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    return cast(dict[str, Any], tree)
+
+
+def _finish(merger: Merger, tree: dict[str, Any], home: Path) -> Config:
+    """Run the plugins, settle the merge, and make paths absolute so that they work anywhere."""
+    check_keys(tree, _KEYS, "")
+    plugins = tree.get("plugins") or []
+    tree["plugins"] = [
+        _locate(p, home) for p in (plugins if isinstance(plugins, list) else [plugins])
+    ]
+    for plugin in tree["plugins"]:
+        load_plugin(plugin)
+    config = construct(Config, merger.settle(tree), "")
+    for key, parameter in options(resolve_type(config.data, "data", "data")).items():
+        is_path = Path in (parameter.annotation, *get_args(parameter.annotation))
+        if is_path and isinstance(config.data.get(key), str):
+            config.data[key] = _locate(config.data[key], home)
+    return config
+
+
+def _locate(name: Any, home: Path) -> str:
+    """A file in the working folder, or else beside the experiment."""
+    with blame(str(name)):
+        path = Path(str(name)).expanduser()
+        beside = not path.exists() and (home / path).exists()
+    return str((home / path if beside else path).absolute())

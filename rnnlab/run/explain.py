@@ -1,0 +1,86 @@
+"""What a model does with a batch: each block's shapes, and each loop's back end."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.utils._pytree import tree_leaves
+
+from rnnlab import nn
+from rnnlab.data import DataModule
+from rnnlab.registry import ConfigError
+from rnnlab.tasks import Task
+
+
+@dataclass
+class Call:
+    """The first call of one module of a model."""
+
+    path: str
+    module: Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    output: Any = None
+
+    def shapes(self) -> tuple[list[int], list[int]]:
+        """Of the first tensor that goes in, and of the first that comes out."""
+        return _first_shape((self.args, self.kwargs)), _first_shape(self.output)
+
+
+@contextmanager
+def plain_loops(model: Module) -> Iterator[None]:
+    """Run every recurrent layer of `model` on the eager back end for a while."""
+    backends = {m: m.backend for m in model.modules() if isinstance(m, nn.Recurrent)}
+    nn.set_backend(model, "eager")
+    try:
+        yield
+    finally:
+        for layer, backend in backends.items():
+            layer.backend = backend
+
+
+def first_inputs(task: Task, data: DataModule) -> tuple[Tensor, ...]:
+    """The model's arguments for the first training batch."""
+    return task.model_inputs(next(iter(data.train_dataloader())))
+
+
+def record_calls(model: Module, inputs: tuple[Tensor, ...]) -> list[Call]:
+    """Run the model once on the plain loop, in eval mode so that no running statistic moves."""
+    calls: dict[str, Call] = {}
+
+    def enter(path: str, module: Module, args: Any, kwargs: Any) -> None:
+        calls.setdefault(path, Call(path, module, args, kwargs))
+
+    def leave(path: str, module: Module, args: Any, output: Any) -> None:
+        if calls[path].output is None:
+            calls[path].output = output
+
+    with torch.no_grad(), plain_loops(model), ExitStack() as undo:
+        for path, module in model.named_modules(prefix="model"):
+            undo.callback(setattr, module, "training", module.training)
+            undo.push(module.register_forward_pre_hook(partial(enter, path), with_kwargs=True))
+            undo.push(module.register_forward_hook(partial(leave, path)))
+        nn.run_layer(model.eval(), *inputs)
+    return list(calls.values())
+
+
+def explain_loops(calls: list[Call]) -> dict[str, Any]:
+    """By path, how each recurrent layer will run such a call, and why."""
+    explanations = {}
+    for call in calls:
+        if isinstance(call.module, nn.Recurrent):
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    explanations[call.path] = call.module.explain(*call.args, **call.kwargs)
+            except nn.CompileError as error:
+                raise ConfigError(f"{call.path}: {error}") from error
+    return explanations
+
+
+def _first_shape(values: Any) -> list[int]:
+    return next((list(leaf.shape) for leaf in tree_leaves(values) if isinstance(leaf, Tensor)), [])

@@ -1,0 +1,128 @@
+"""Watching a run: the progress bar and TensorBoard."""
+
+import math
+import sys
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from lightning_fabric.utilities.logger import _flatten_dict
+from pytorch_lightning import Callback, Trainer
+from torch.nn.utils import get_total_norm
+from torch.optim import Optimizer
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+from tqdm import tqdm
+
+from rnnlab.run.config import Config
+from rnnlab.run.trainer import logged_scores
+
+_BAR = "{percentage:3.0f}%|{bar}| step {n_fmt}/{total_fmt}, {remaining} left{postfix}"
+_STEPS_BETWEEN_SAMPLES = 100  # or a run with very short epochs would mostly write samples
+
+
+def format_scores(scores: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:#.5g}" for name, value in scores.items())
+
+
+class Monitor(Callback):
+    """Reports every `trainer.log_every_n_steps` steps, and after each validation.
+
+    It takes the loss from the step's result, since `self.log` costs as much as a small step.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._sampled_step = -math.inf
+        self._optimizer_values: dict[str, float] = {}
+        self._total_loss, self._count, self._seconds = 0.0, 0, 0.0
+        self._bar = tqdm(disable=True)
+
+    def open(self, folder: Path) -> None:
+        self._writer = SummaryWriter(str(folder.absolute()), flush_secs=10)
+
+    def close(self) -> None:
+        self._bar.close()
+        self._writer.close()
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        steps = trainer.estimated_stepping_batches
+        self._bar = tqdm(
+            total=int(steps) if 0 <= steps < math.inf else None,
+            bar_format=_BAR,
+            disable=not self.config.trainer.get("enable_progress_bar", True),
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+            smoothing=0.1,
+        )
+
+    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, index: int) -> None:
+        self._batch_start, self._step = perf_counter(), trainer.global_step
+
+    def on_before_optimizer_step(self, trainer: Trainer, task: Any, optimizer: Optimizer) -> None:
+        if self._is_due(trainer, trainer.global_step + 1):
+            gradients = [p.grad for p in task.parameters() if p.grad is not None]
+            self._optimizer_values = {
+                "train/learning_rate": float(optimizer.param_groups[0]["lr"]),
+                "train/gradient_norm": float(get_total_norm(gradients)),  # before clipping
+            }
+
+    def on_train_batch_end(
+        self, trainer: Trainer, task: Any, outputs: Any, batch: Any, index: int
+    ) -> None:
+        # Lightning has divided the loss by the number of batches that it accumulates.
+        loss = outputs["loss"].item() * trainer.accumulate_grad_batches
+        self._total_loss += loss * outputs["count"]
+        self._count += outputs["count"]
+        self._seconds += perf_counter() - self._batch_start
+        if trainer.global_step > self._step:
+            if self._is_due(trainer, trainer.global_step):
+                self._report(trainer.global_step, task.unit)
+            self._bar.update()
+
+    def on_train_end(self, trainer: Trainer, task: Any) -> None:
+        if self._count:
+            self._report(trainer.global_step, task.unit)
+        self._bar.close()
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        step, scores = trainer.global_step, logged_scores(trainer, "val")
+        self._write_scalars(scores, step)
+        tqdm.write(f"step {step}  {format_scores(scores)}", file=sys.stderr)
+        if step >= self._sampled_step + _STEPS_BETWEEN_SAMPLES:
+            self._sampled_step = step
+            self._write_text("sample", task.sample(self.config.seed), step)
+
+    def write_result(self, metrics: dict[str, float], sample: str | None, step: int) -> None:
+        """Pair the hyperparameters with the scores of the best checkpoint."""
+        best = {f"best/{name}": value for name, value in metrics.items()}
+        settings = {
+            key: value if isinstance(value, int | float | str) else str(value)
+            for key, value in _flatten_dict(asdict(self.config), delimiter=".").items()
+        }
+        # `add_hparams` would put them in a run of their own, apart from the curves.
+        for summary in hparams(settings, best):
+            self._writer._get_file_writer().add_summary(summary)
+        self._write_scalars(best, step)
+        self._write_text("best/sample", sample, step)
+
+    def _is_due(self, trainer: Any, step: int) -> bool:
+        return step == 1 or step % max(trainer.log_every_n_steps, 1) == 0
+
+    def _report(self, step: int, unit: str) -> None:
+        loss, rate = self._total_loss / self._count, self._count / self._seconds
+        values = {"train/loss": loss, f"train/{unit}_per_second": rate, **self._optimizer_values}
+        self._write_scalars(values, step)
+        self._bar.set_postfix_str(f"loss {loss:.3f}, {rate:,.0f} {unit}/s", refresh=False)
+        self._total_loss, self._count, self._seconds, self._optimizer_values = 0.0, 0, 0.0, {}
+
+    def _write_scalars(self, values: dict[str, float], step: int) -> None:
+        for name, value in values.items():
+            self._writer.add_scalar(name, value, step)
+
+    def _write_text(self, tag: str, text: str | None, step: int) -> None:
+        if text is not None:  # indented, it is a code block, which Markdown leaves as it is
+            self._writer.add_text(tag, textwrap.indent(text, "    ", lambda line: True), step)

@@ -1,0 +1,49 @@
+"""A grid of runs, one after another."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from rnnlab.registry import ConfigError
+from rnnlab.run.checkpoint import DivergedError
+from rnnlab.run.compose import Experiment
+from rnnlab.run.folder import SWEEP, Destination, write_json
+from rnnlab.run.overrides import expand_grid
+from rnnlab.run.train import train
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Job:
+    overrides: list[str]
+    folder: str | None = None
+    """Relative to the sweep's."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+
+def sweep(name: str, words: Sequence[str]) -> tuple[Path, list[Job]]:
+    """Run every point of the grid. A job that fails is recorded, and the others go on."""
+    shared, points = expand_grid(words)
+    first = Experiment(name, [*shared, *points[0]])
+    shared, points = expand_grid([*first.grid(), *words])
+    folder = first.destination("sweep.dir").claim(SWEEP)
+    jobs = []
+    for number, point in enumerate(points):
+        log.info("\njob %d of %d: %s", number + 1, len(points), " ".join(point))
+        job = Job(point)
+        try:
+            experiment = Experiment(name, [*shared, *point], number)
+            subfolder = experiment.destination("sweep.subdir")
+            job.folder = str(subfolder.path)
+            destination = Destination(folder / subfolder.path, subfolder.key)
+            job.metrics = train(experiment.config(), destination).metrics
+        except Exception as error:
+            is_foreseen = isinstance(error, ConfigError | DivergedError)
+            job.error = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+            log.error("error: %s", job.error, exc_info=not is_foreseen)
+        jobs.append(job)
+        write_json(folder / SWEEP, [asdict(job) for job in jobs])
+    return folder, jobs

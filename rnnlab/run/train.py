@@ -1,0 +1,77 @@
+"""One run, from its config to its scores."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytorch_lightning.callbacks import Callback, EarlyStopping
+from pytorch_lightning.utilities import move_data_to_device
+
+from rnnlab.registry import construct
+from rnnlab.run.assemble import prepare
+from rnnlab.run.checkpoint import Checkpoints, read_checkpoint
+from rnnlab.run.compose import to_yaml
+from rnnlab.run.config import Config
+from rnnlab.run.environment import describe_environment
+from rnnlab.run.explain import explain_loops, first_inputs, record_calls
+from rnnlab.run.folder import CONFIG, ENVIRONMENT, METRICS, Destination, write_json
+from rnnlab.run.monitor import Monitor
+from rnnlab.run.trainer import lightning, logged_scores, make_trainer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    step: int
+    """Of the best checkpoint, which the metrics and the sample come from."""
+    metrics: dict[str, float]
+    sample: str | None
+
+
+@lightning()
+def train(config: Config, destination: Destination) -> Result:
+    """Check everything, and only then claim a folder, train, and score the best checkpoint."""
+    task, data = prepare(config)
+    checkpoints, monitor = Checkpoints(config, data), Monitor(config)
+    trainer = make_trainer(config.trainer, [checkpoints, monitor, *_early_stopping(config)])
+    device = trainer.strategy.root_device
+    inputs = move_data_to_device(first_inputs(task, data), device)
+    loops = explain_loops(record_calls(task.to(device).model, inputs))
+
+    folder = checkpoints.folder = destination.claim(CONFIG)
+    (folder / CONFIG).write_text(to_yaml(config), encoding="utf-8")
+    write_json(folder / ENVIRONMENT, describe_environment(device, loops))
+    log.info("run: %s", folder)
+    log.info("%s", data.describe())
+    log.info("parameters: %s", f"{sum(p.numel() for p in task.parameters()):,}")
+    for path, loop in loops.items():
+        log.info("%s: %s (%s)", path, loop.backend, loop.reason)
+
+    monitor.open(folder)
+    try:
+        trainer.fit(task, datamodule=data)
+        if checkpoints.validated_step != trainer.global_step:  # it stopped between validations
+            if trainer.limit_val_batches:
+                trainer.validate(task, datamodule=data, verbose=False)
+            else:
+                checkpoints.save(trainer, {})
+        best = read_checkpoint(folder)
+        task.load_state_dict(best["state_dict"])
+        if "test" in data.batches:
+            trainer.test(task, datamodule=data, verbose=False)
+        metrics = best["scores"] | logged_scores(trainer, "test")
+        write_json(folder / METRICS, metrics)
+        sample = task.eval().sample(config.seed)
+        monitor.write_result(metrics, sample, best["global_step"])
+    finally:
+        monitor.close()
+    return Result(folder, best["global_step"], metrics, sample)
+
+
+def _early_stopping(config: Config) -> list[Callback]:
+    if config.early_stopping is None:
+        return []
+    settings = {"monitor": "val/loss", **config.early_stopping}
+    return [construct(EarlyStopping, settings, "early_stopping", check_on_train_epoch_end=False)]
