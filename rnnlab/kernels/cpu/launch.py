@@ -1,0 +1,129 @@
+"""Runs a Numba function in parts, on PyTorch's own threads.
+
+A `prange` would add seconds to every compilation, and may start a second pool of threads that
+competes with PyTorch's. Here each thread of PyTorch's OpenMP team takes parts until none is left.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+from torch import Tensor
+
+from rnnlab.kernels.cpu.cache import load_module
+
+_ENTRY = """
+
+from numba import cfunc, types
+from rnnlab.kernels.cpu.launch import helper, take_part
+from rnnlab.kernels.cpu.vector import pointer_to
+
+body = helper({name})
+
+
+@cfunc("void(CPointer(int64))", cache=True, error_model="numpy")
+def entry(words):
+    part = take_part(words)
+    while part < words[1]:
+        body(part, words[1], {arguments})
+        part = take_part(words)
+"""
+
+helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""Compiles a function that only other compiled code calls."""
+
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+# A second thread pays from about 10 microseconds of work: this many multiply-adds on one core.
+WORK_PER_THREAD = 1 << 19
+
+
+class Kernel:
+    """The function `name(part, parts, *arguments)` of `source`, compiled at its first call.
+
+    Arguments are whole numbers and CPU tensors. A tensor arrives as a pointer to its first value:
+    strides and bounds are the caller's care.
+    """
+
+    def __init__(self, source: str, name: str) -> None:
+        self.source = source
+        self.name = name
+        self._entries: dict[tuple[torch.dtype | None, ...], Any] = {}
+
+    @classmethod
+    def of(cls, function: Callable[..., None]) -> "Kernel":
+        """A kernel for a plain function of this package."""
+        return cls(f"from {function.__module__} import {function.__name__}\n", function.__name__)
+
+    def __call__(self, *arguments: Tensor | int, threads: int = 1, parts: int = 0) -> None:
+        """Runs all `parts` (by default one for each thread) and returns when they are done."""
+        kinds = tuple([None if isinstance(a, int) else a.dtype for a in arguments])
+        entry = self._entries.get(kinds) or self._entries.setdefault(kinds, self._compile(kinds))
+        words = array("q", [0, parts or threads])
+        words.extend([a if isinstance(a, int) else a.data_ptr() for a in arguments])
+        if threads == 1:
+            entry(words.buffer_info()[0])
+        else:
+            _run_team(entry, words.buffer_info()[0], threads, 0)
+
+    def _compile(self, kinds: Sequence[torch.dtype | None]) -> Any:
+        arguments = ", ".join(
+            f"pointer_to(types.{dtype_name(kind)}, words[{i}])" if kind else f"words[{i}]"
+            for i, kind in enumerate(kinds, start=2)
+        )
+        module = load_module(self.source + _ENTRY.format(name=self.name, arguments=arguments))
+        return _Entry(module.entry.address)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def threads_for(work: int, at_most: int) -> int:
+    """How many threads to give to `work` multiply-adds that divide into `at_most` parts."""
+    return max(1, min(torch.get_num_threads(), at_most, work // WORK_PER_THREAD))
+
+
+def _run_python_threads(entry: Any, words: int, threads: int, flags: int) -> None:
+    """For builds of PyTorch without GNU's OpenMP interface. ctypes releases the GIL."""
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(entry, [words] * threads))
+
+
+def _find_team() -> Callable[[Any, int, int, int], None]:
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if parallel is None:
+        return _run_python_threads
+    parallel.argtypes = _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return parallel
+
+
+_run_team = _find_team()
+
+
+@intrinsic
+def take_part(typing: Any, counter: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", args[0], args[0].type.pointee(1), "monotonic")
+
+    return types.int64(counter), generate
+
+
+@intrinsic
+def call_routine(typing: Any, address: Any, *arguments: Any) -> Any:
+    """Calls compiled code by its address, so that it is not linked and optimised once more."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        values = [builder.extract_value(args[1], i) for i in range(len(arguments))]
+        function = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(args[0], function.as_pointer()), values)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.StarArgTuple.from_types(arguments)), generate
