@@ -22,7 +22,7 @@ def add_experiment(parser: ArgumentParser) -> None:
         nargs="?",
         default=_DEFAULT_EXPERIMENT,
         metavar="EXPERIMENT",
-        help="a name from `rnnlab list`, or a YAML file (default: %(default)s)",
+        help=f"a name from `rnnlab list`, or a YAML file (default: {_DEFAULT_EXPERIMENT})",
     )
     add_overrides(parser, "data.train=book.txt or optimizer.lr=0.01")
 

@@ -33,4 +33,6 @@ class Windows:
         return -(-len(self.inputs) // self.unroll)
 
     def __iter__(self) -> Iterator[Window]:
-        return map(Window, self.inputs.split(self.unroll), self.targets.split(self.unroll))
+        for start in range(0, len(self.inputs), self.unroll):
+            steps = slice(start, start + self.unroll)
+            yield Window(self.inputs[steps], self.targets[steps])

@@ -124,7 +124,10 @@ class _Builder:
         input_size = (given | inferred).get("input_size")
 
         def watched(*args: Any, **kwargs: Any) -> Any:
-            width = self._width((args, kwargs))
+            tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+            gets_indices = bool(tensors) and not tensors[0].is_floating_point()
+            last_axis = tensors[0].shape[-1] if tensors and tensors[0].dim() else None
+            width = self.sizes.num_indices if gets_indices else last_axis
             if path not in self.called:
                 self.called.add(path)
                 self._check_heads_come_last(path, given, inferred)
@@ -140,17 +143,13 @@ class _Builder:
                     cause = "a cell runs one step; make it the `cell` of a `type: recurrent` block"
                 elif input_size not in (None, width):
                     cause = f"size mismatch: its input_size is {input_size}, but it gets {width}"
+                elif gets_indices and input_size:
+                    cause += " (it gets integers; does it need an `embedding` before it?)"
                 if self.head not in (None, path):
                     cause += f" ({self.head} gives no output_size, so it got the task's)"
                 raise _EndOfPass(ConfigError(f"{path}: {cause}")) from error
 
         module.forward = watched
-
-    def _width(self, arguments: Any) -> int | None:
-        first = next((leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)), None)
-        if first is None or first.dim() == 0:
-            return None
-        return first.shape[-1] if first.is_floating_point() else self.sizes.num_indices
 
     def _check_heads_come_last(
         self, path: str, given: dict[str, Any], inferred: dict[str, int]

@@ -1,7 +1,8 @@
 """From an experiment and a command line to a resolved config."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -71,7 +72,9 @@ class Experiment:
 
     def _load(self, overrides: list[Override]) -> tuple[list[Layer], list[Override], DictConfig]:
         sources = Sources(self.file)
-        for_hydra, choices, values = [], [], []
+        for_hydra: list[str] = []
+        choices: list[Override] = []  # such as model=gru
+        values: list[Override] = []
         for override in overrides:
             key = override.key_or_group
             is_name = isinstance(override.value(), str) and not override.is_delete()
@@ -92,7 +95,7 @@ class Experiment:
         return layers, values, settings
 
     def _root(self) -> DictConfig:
-        with blame(str(self.file)):
+        with _interpolating():
             root = OmegaConf.create({**self._merger.tree, "hydra": self._settings.hydra})
         HydraConfig.instance().set_config(root)  # for `${hydra:...}`
         return root
@@ -103,7 +106,7 @@ def revise(config: dict[str, Any], words: Sequence[str]) -> Config:
     merger = Merger()
     merger.add_layer(tree_map_only(str, escape_interpolations, config) | {"plugins": []})
     merger.add_overrides(parse_overrides(words))
-    with blame("overrides"):
+    with _interpolating():
         root = OmegaConf.create(merger.tree)
     return _finish(merger, _resolve(root), Path.cwd())
 
@@ -115,11 +118,17 @@ def to_yaml(config: Config) -> str:
 
 def _resolve(root: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(root, [str(key) for key in root if key != "hydra"])
-    try:
+    with _interpolating():
         tree = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    return cast(dict[str, Any], tree)
+
+
+@contextmanager
+def _interpolating() -> Iterator[None]:
+    try:
+        yield
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    return cast(dict[str, Any], tree)
 
 
 def _finish(merger: Merger, tree: dict[str, Any], home: Path) -> Config:

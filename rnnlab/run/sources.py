@@ -16,7 +16,6 @@ from hydra.errors import MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rnnlab.data import read_text
 from rnnlab.registry import ConfigError, blame, suggest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -56,9 +55,10 @@ def find_experiment(name: str) -> Path:
 
 def read_experiment(file: Path) -> DictConfig:
     """An experiment's YAML, with the base and itself in its defaults list if it left them out."""
-    text = read_text(file)
+    if not file.is_file():
+        raise ConfigError(f"{file}: no such file")
     with blame(str(file)):
-        primary = OmegaConf.create(text)
+        primary = OmegaConf.load(file)
         if not isinstance(primary, DictConfig) or not primary:
             raise ValueError("the file is empty, or is not a mapping of keys to values")
         defaults = primary.get("defaults") or []

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
 from rnnlab.registry import ConfigError
 from rnnlab.run.checkpoint import DivergedError
 from rnnlab.run.compose import Experiment
@@ -40,7 +42,9 @@ def sweep(name: str, words: Sequence[str]) -> tuple[Path, list[Job]]:
             job.folder = str(subfolder.path)
             destination = Destination(folder / subfolder.path, subfolder.key)
             job.metrics = train(experiment.config(), destination).metrics
-        except Exception as error:
+        except SIGTERMException:
+            raise
+        except (Exception, SystemExit) as error:
             is_foreseen = isinstance(error, ConfigError | DivergedError)
             job.error = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
             log.error("error: %s", job.error, exc_info=not is_foreseen)

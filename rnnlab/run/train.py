@@ -16,7 +16,7 @@ from rnnlab.run.environment import describe_environment
 from rnnlab.run.explain import explain_loops, first_inputs, record_calls
 from rnnlab.run.folder import CONFIG, ENVIRONMENT, METRICS, Destination, write_json
 from rnnlab.run.monitor import Monitor
-from rnnlab.run.trainer import lightning, logged_scores, make_trainer
+from rnnlab.run.trainer import check_validation_interval, lightning, logged_scores, make_trainer
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ def train(config: Config, destination: Destination) -> Result:
     task, data = prepare(config)
     checkpoints, monitor = Checkpoints(config, data), Monitor(config)
     trainer = make_trainer(config.trainer, [checkpoints, monitor, *_early_stopping(config)])
+    check_validation_interval(trainer, data.train_dataloader())
     device = trainer.strategy.root_device
     inputs = move_data_to_device(first_inputs(task, data), device)
     loops = explain_loops(record_calls(task.to(device).model, inputs))
@@ -73,5 +74,5 @@ def train(config: Config, destination: Destination) -> Result:
 def _early_stopping(config: Config) -> list[Callback]:
     if config.early_stopping is None:
         return []
-    settings = {"monitor": "val/loss", **config.early_stopping}
-    return [construct(EarlyStopping, settings, "early_stopping", check_on_train_epoch_end=False)]
+    fixed = {"monitor": "val/loss", "mode": "min", "check_on_train_epoch_end": False}
+    return [construct(EarlyStopping, config.early_stopping, "early_stopping", **fixed)]

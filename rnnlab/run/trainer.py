@@ -1,9 +1,10 @@
 """Lightning's trainer, from the `trainer` section of a config."""
 
 import logging
+import math
 import signal
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,6 +38,18 @@ def make_trainer(settings: dict[str, Any], callbacks: Sequence[Callback] = ()) -
     return trainer
 
 
+def check_validation_interval(trainer: Trainer, batches: Iterable[Any]) -> None:
+    """Lightning finds these faults only once the run is under way."""
+    interval = trainer.val_check_interval
+    within_epoch = trainer.check_val_every_n_epoch is not None
+    limit = len(batches) if within_epoch and isinstance(batches, Sized) else math.inf
+    if isinstance(interval, int) and not 1 <= interval <= limit:
+        raise ConfigError(
+            f"trainer.val_check_interval: got {interval}; it must be at least 1 and, with "
+            "check_val_every_n_epoch, at most the number of batches in an epoch"
+        )
+
+
 @contextmanager
 def lightning() -> Iterator[None]:
     """Run Lightning without its banners, and with its complaints as config errors."""
@@ -50,8 +63,12 @@ def lightning() -> Iterator[None]:
             yield
     except MisconfigurationException as error:
         raise ConfigError(f"trainer: {error}") from error
-    except SIGTERMException:
-        raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's status would be 0
+    except SystemExit as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # Lightning disguises Ctrl-C
+            raise KeyboardInterrupt from None
+        if isinstance(error, SIGTERMException):  # whose status would be 0
+            error.code = 128 + signal.SIGTERM
+        raise
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

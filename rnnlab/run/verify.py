@@ -70,4 +70,7 @@ def _results(
 
 def _numbered(name: str, values: object) -> dict[str, Tensor]:
     tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
-    return {f"{name} {index}": tensor for index, tensor in enumerate(tensors)}
+    return {
+        f"{name} {index}": t.long() if t.dtype == torch.bool else t
+        for index, t in enumerate(tensors)
+    }
