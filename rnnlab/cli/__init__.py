@@ -9,6 +9,7 @@ import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 
 import rnnlab
 
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from rnnlab.registry import ConfigError
 
+    if isinstance(sys.stdout, TextIOWrapper):  # a sample may hold what the terminal cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("rnnlab"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

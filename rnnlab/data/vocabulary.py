@@ -1,6 +1,7 @@
 """Between text, tokens and indices."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, Self
@@ -17,6 +18,7 @@ LINE_END = "\n"
 
 def tokenize(text: str, level: Level) -> Sequence[str]:
     """Characters, or the words between white space. A line end is a token at both levels."""
+    text = unicodedata.normalize("NFC", text)  # é is one token, however it was stored
     return text if level == "char" else re.findall(r"\S+|\n", text)
 
 

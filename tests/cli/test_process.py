@@ -55,8 +55,9 @@ def test_a_terminated_sweep_stops_and_does_not_report_success():
     assert process.returncode == 128 + signal.SIGTERM
 
 
-def test_predict_reads_standard_input(train):
+def test_predict_reads_standard_input_and_copes_with_an_ascii_terminal(train, monkeypatch):
     train()
     command = [*RNNLAB, "predict", "run", "-", "task.length=3"]
-    done = subprocess.run(command, input="the c", capture_output=True, text=True, check=True)
-    assert done.stdout.startswith("the c") and len(done.stdout) == len("the c") + 3 + 1
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = subprocess.run(command, input="thé".encode(), capture_output=True, check=True)
+    assert done.stdout[:-4] == rb"th\xe9"  # then three characters and a line end

@@ -42,6 +42,7 @@ def public_data():
         ("crlf.txt", TEXT.replace("\n", "\r\n").encode(), "utf-8"),
         ("cr.txt", TEXT.replace("\n", "\r").encode(), "utf-8"),
         ("all.TXT.GZ", gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-8-sig")), "utf-8"),
+        ("decomposed.txt", TEXT.replace("è", "e\u0300").encode(), "utf-8"),
         ("legacy.txt", TEXT.encode("cp1252"), "cp1252"),
         ("wide.txt", TEXT.encode("utf-16"), "utf-16"),
     ],
