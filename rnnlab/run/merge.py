@@ -1,8 +1,8 @@
 """Merging the layers of a config: base, groups, experiment, command line.
 
-Mappings merge key by key, as in Hydra. Where that alone would build the wrong model, `settle`
-steps in: a new `type` drops the inherited keys that it lacks, `null` removes a part, and a part
-added to an ordered container must say where it goes.
+Mappings merge key by key, as in Hydra. That alone could build the wrong model, so three rules are
+added: a new `type` drops the inherited keys that it lacks, `null` removes a part, and a part added
+to an ordered container must say where it goes.
 """
 
 import logging
@@ -26,7 +26,6 @@ _SECTIONS: dict[str, Kind] = {
     "scheduler": "scheduler",
 }
 _ORDERED = (nn.Sequential, nn.MultiRNNCell)
-_PLACES = {"before": 0, "after": 1}
 
 
 class Merger:
@@ -34,11 +33,12 @@ class Merger:
 
     def __init__(self) -> None:
         self.tree: dict[str, Any] = {}
-        self._added: set[Keys] = set()  # put into a mapping that an earlier layer made
+        self._added: set[Keys] = set()  # put into an earlier layer's mapping, with no place given
         self._outdated: set[Keys] = set()  # written for a `type` that has since changed
 
     def add_layer(self, layer: dict[str, Any]) -> None:
         self._merge(self.tree, layer, ())
+        self._place_parts(self.tree.get("model"), ("model",))
 
     def add_overrides(self, overrides: Iterable[Override]) -> None:
         """Apply the command line, on which no key counts as inherited from another."""
@@ -51,9 +51,10 @@ class Merger:
             layer: Any = override.value()
             for key in reversed(keys):
                 layer = {key: layer}
-            self.add_layer(layer)
+            self._merge(self.tree, layer, ())
             written |= {keys[:length] for length in range(len(keys) + 1)}
         self._outdated -= written
+        self._place_parts(self.tree.get("model"), ("model",))
 
     def remove(self, keys: Keys) -> None:
         parent = node = self.tree
@@ -90,14 +91,24 @@ class Merger:
             self._outdated.discard((*path, key))
             if key not in base:
                 self._added.add((*path, key))
+            elif value is None:
+                self._added.discard((*path, key))
             if isinstance(value, dict) and isinstance(base.get(key), dict | list):
                 self._merge(base[key], value, (*path, key))
             else:
                 base[key] = value
 
+    def _place_parts(self, node: Any, path: Keys) -> None:
+        if not isinstance(node, dict):
+            return
+        if not is_block(node):
+            self._added -= {(*path, name) for name in _arrange(node, path)}
+        for key, value in node.items():
+            self._place_parts(value, (*path, key))
+
     def _settle_block(self, spec: Any, kind: Kind, path: Keys) -> dict[str, Any]:
         cls = resolve_type(spec, kind, ".".join(path))
-        valid = {"type", "interval", *_PLACES, *options(cls)}
+        valid = {"type", "interval", *options(cls)}
         dropped = [key for key in spec if (*path, key) in self._outdated and key not in valid]
         if dropped:
             message = "%s: type %s drops the inherited %s"
@@ -111,37 +122,39 @@ class Merger:
         return settled
 
     def _settle_parts(self, parts: dict[str, Any], path: Keys, ordered: bool) -> dict[str, Any]:
-        inherited = [name for name in parts if (*path, name) not in self._added]
+        placed = [name for name in parts if (*path, name) not in self._added]
         holds_blocks = any(map(is_block, parts.values()))
         settled = {}
         for name, part in parts.items():
             where = ".".join((*path, name))
-            is_new = name not in inherited
+            is_new = name not in placed
             is_untyped = holds_blocks and isinstance(part, dict) and not is_block(part)
             if is_new and (part is None or is_untyped):
                 advice = " A new part needs a `type`." if is_untyped else ""
-                raise ConfigError(f"{where}: no such part. {suggest(name, inherited)}{advice}")
+                raise ConfigError(f"{where}: no such part. {suggest(name, placed)}{advice}")
+            if is_new and ordered:
+                raise ConfigError(
+                    f"{where}: a part added to an inherited container must say `after: NAME` "
+                    f"or `before: NAME`, with one of: {', '.join(placed)}"
+                )
             if is_block(part):
-                if is_new and ordered and not _PLACES.keys() & part.keys():
-                    raise ConfigError(
-                        f"{where}: a part added to an inherited container must say `after: NAME` "
-                        f"or `before: NAME`, with one of: {', '.join(inherited)}"
-                    )
-                part = self._settle_block(part, "block", (*path, name))
-            settled[name] = part
-        order = _arrange(settled, path)
-        return {name: settled[name] for name in order if settled[name] is not None}
+                settled[name] = self._settle_block(part, "block", (*path, name))
+            elif part is not None:
+                settled[name] = part
+        return settled
 
 
 def _arrange(parts: dict[str, Any], path: Keys) -> list[str]:
-    """The names of `parts` in the order that their `after` and `before` keys, removed, ask for."""
+    """Reorder `parts` as their `after` and `before` keys ask. Returns the names that moved."""
+    blocks = [name for name, part in parts.items() if is_block(part)]
     moves = {
-        name: (place, part.pop(place))
-        for name, part in parts.items()
-        for place in _PLACES
-        if is_block(part) and place in part
+        name: (place, parts[name].pop(place))
+        # In these orders, parts that name the same neighbour end up as they were written.
+        for place, names in (("after", blocks[::-1]), ("before", blocks))
+        for name in names
+        if place in parts[name]
     }
-    order = [name for name in parts if name not in moves]
+    moved, order = list(moves), [name for name in parts if name not in moves]
     while moves:
         name = next((name for name, (_, anchor) in moves.items() if anchor in order), None)
         if name is None:
@@ -151,8 +164,10 @@ def _arrange(parts: dict[str, Any], path: Keys) -> list[str]:
                 f"{where}: no part {anchor!r} to go {place}. {suggest(anchor, order)}"
             )
         place, anchor = moves.pop(name)
-        order.insert(order.index(anchor) + _PLACES[place], name)
-    return order
+        order.insert(order.index(anchor) + (place == "after"), name)
+    for name in order:
+        parts[name] = parts.pop(name)
+    return moved
 
 
 def _check_names(mapping: dict[Any, Any], path: Keys) -> None:

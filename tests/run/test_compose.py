@@ -80,6 +80,15 @@ def test_added_parts_go_where_they_say():
     assert config.model["layers"]["first"] == {"type": "dropout"}
 
 
+def test_an_added_part_can_be_removed_and_its_followers_stay_in_place():
+    added = (
+        "a: {type: relu, after: embed}, b: {type: relu, after: a}, c: {type: relu, after: embed}"
+    )
+    name = write("more.yaml", f"defaults: [char_lm]\nmodel: {{layers: {{{added}}}}}")
+    layers = compose("model.layers.a=null", name=name).model["layers"]
+    assert list(layers) == ["embed", "b", "c", "rnn", "head"]
+
+
 def test_a_graph_has_no_order_to_ask_for():
     assert "norm" in cells(compose(f"{CELLS}.upper.layers.norm.type=layer_norm"))["upper"]["layers"]
 
