@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as in `rnnlab list | head`
+        return 141
     finally:
         log.removeHandler(handler)
 
