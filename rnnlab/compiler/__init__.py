@@ -1,9 +1,16 @@
-"""Turns a step function into a fast loop: trace, schedule, differentiate, emit, cache."""
+"""Turns a step function into a fast loop. It knows steps and tensors, and no cell by name.
+
+    trace      watch, record, trace       one step as a graph, and what would make it stale
+    schedule   rewrite, schedule          what leaves the loop; a loop for each cycle
+    derive     differentiate, lower       the body and its gradient, as vectors of one row
+    emit       partition, passes, emit_*  what to save, the order of a step, the source
+    run        planner, plan, fused       plans by key, stages in order, kernels in autograd
+
+Only the light parts are imported here; `planner` brings in Numba.
+"""
 
 from rnnlab.compiler.eager import run_eagerly
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.explanation import Explanation
 
-Planner = object
-
-__all__ = ["CompileError", "Explanation", "Planner", "run_eagerly"]
+__all__ = ["CompileError", "Explanation", "run_eagerly"]

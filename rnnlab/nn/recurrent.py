@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from rnnlab.compiler import CompileError, Explanation, Planner, run_eagerly
+from rnnlab.compiler import Explanation
+from rnnlab.nn.backend import BACKENDS, Choice, Chooser
 from rnnlab.nn.cells.base import Cell, State
 from rnnlab.nn.convert import cell_from_torch
 from rnnlab.nn.state import conform, first_tensor, select
-
-BACKENDS = ("auto", "compiled", "eager")
 
 
 class Recurrent(nn.Module):
@@ -41,7 +40,7 @@ class Recurrent(nn.Module):
             raise TypeError(f"Expected a Cell, got {type(cell).__name__}{hint}")
         self.cell = cell
         self.backend = backend
-        self._planner = Planner()
+        self._chooser = Chooser()
 
     @classmethod
     def from_torch(cls, module: nn.RNNBase, backend: str = "auto") -> "Recurrent":
@@ -61,19 +60,20 @@ class Recurrent(nn.Module):
     def forward(
         self, x: Any, state: State = None, mask: Tensor | None = None, reset: Tensor | None = None
     ) -> tuple[Any, State]:
-        arguments = self._arguments(x, state, mask, reset)
-        return run_eagerly(partial(_step, self.cell), *arguments)
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            # `torch.compile` would unroll the loop, and compile again for every length.
+            return torch.compiler.disable(self.forward)(x, state, mask, reset)
+        run, _ = self._choose(x, state, mask, reset)
+        return run()
 
     def explain(
         self, x: Any, state: State = None, mask: Tensor | None = None, reset: Tensor | None = None
     ) -> Explanation:
         """How a call with these arguments runs, and why."""
-        return Explanation("eager", "it was asked for")
+        _, explain = self._choose(x, state, mask, reset)
+        return explain()
 
-    def _arguments(
-        self, x: Any, state: State, mask: Tensor | None, reset: Tensor | None
-    ) -> tuple[dict[str, Any], State, State]:
-        """The checked arguments of `_step`: sequences, the state, and the state after a reset."""
+    def _choose(self, x: Any, state: State, mask: Tensor | None, reset: Tensor | None) -> Choice:
         like = first_tensor(x)
         initial = tree_map_only(
             Tensor, partial(_suit, like), self.cell.initial_state(like.shape[1])
@@ -91,7 +91,8 @@ class Recurrent(nn.Module):
         if mask is not None:
             # A NaN in the padding would reach the weights' gradients as 0 * NaN.
             sequences["x"] = select(sequences["mask"], x)
-        return sequences, conform(state, initial), () if reset is None else initial
+        arguments = sequences, conform(state, initial), () if reset is None else initial
+        return self._chooser.choose(self.backend, partial(_step, self.cell), self.cell, *arguments)
 
     def extra_repr(self) -> str:
         return f"backend={self.backend!r}"

@@ -1,0 +1,107 @@
+"""A traced step as a `torch.fx` graph, with the few facts about each node that the passes need."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import TreeSpec
+
+from rnnlab.compiler.operations import aten, draw, family, is_random
+
+_SIZED = {aten.reshape, aten.expand, aten.full, aten.repeat, aten.rand, aten.randn, draw}
+
+
+class Spec(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+@dataclass
+class Trace:
+    """One step at one batch size.
+
+    A placeholder's `meta` has its `position` among the call's tensors, or its `literal` value.
+    Every node has an `origin` in the user's code, and a `spec` unless it yields several tensors.
+    """
+
+    graph: Graph
+    batch: int
+    sequences: list[Node]
+    states: list[Node]
+    output_structure: TreeSpec
+
+    @property
+    def _results(self) -> Any:
+        return self.graph.output_node().args[0]
+
+    @property
+    def outputs(self) -> list[Node]:
+        return list(self._results[0])
+
+    @property
+    def next(self) -> dict[Node, Node]:
+        """For each state, the node that replaces it."""
+        return dict(zip(self.states, self._results[1], strict=True))
+
+    def varying(self) -> set[Node]:
+        """The nodes whose value may differ from step to step."""
+        found = {*self.sequences, *(s for s, after in self.next.items() if after is not s)}
+        for node in self.graph.find_nodes(op="placeholder") + self.operations():
+            if is_random(node.target) or not found.isdisjoint(node.all_input_nodes):
+                found.add(node)
+        return found
+
+    def operations(self) -> list[Node]:
+        return [node for node in self.graph.nodes if node.op == "call_function"]
+
+
+def spec(node: Node) -> Spec:
+    return node.meta["spec"]
+
+
+def apply(node: Node, values: Mapping[Node, Any]) -> Any:
+    """The result of one operation, given the values of its inputs."""
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def run_nodes(nodes: Iterable[Node], values: dict[Node, Any]) -> dict[Node, Any]:
+    for node in nodes:
+        if node.op == "call_function":
+            values[node] = apply(node, values)
+    return values
+
+
+def same_program(first: Trace, second: Trace) -> bool:
+    """Whether two traces differ in nothing but their batch size."""
+    if len(first.graph.nodes) != len(second.graph.nodes):
+        return False
+    twins = dict(zip(first.graph.nodes, second.graph.nodes, strict=True))
+
+    def same(a: Any, b: Any, any_size: bool) -> bool:
+        if isinstance(a, Node):
+            return twins[a] is b
+        if isinstance(a, tuple | list) and isinstance(b, tuple | list):
+            if any_size and all(isinstance(extent, int) for extent in (*a, *b)):
+                return True  # Sizes are compared through the shapes that they produce.
+            return len(a) == len(b) and all(same(x, y, any_size) for x, y in zip(a, b, strict=True))
+        return repr(a) == repr(b)
+
+    def same_shape(a: Spec, b: Spec) -> bool:
+        return (a.dtype, len(a.shape)) == (b.dtype, len(b.shape)) and all(
+            x == y or x * second.batch == y * first.batch
+            for x, y in zip(a.shape, b.shape, strict=True)
+        )
+
+    return all(
+        a.target == b.target
+        and same(a.args, b.args, family(a.target) in _SIZED)
+        and same(list(a.kwargs.items()), list(b.kwargs.items()), any_size=False)
+        and a.meta.get("position") == b.meta.get("position")
+        and ("literal" not in a.meta or torch.equal(a.meta["literal"], b.meta["literal"]))
+        and ("spec" not in a.meta or same_shape(spec(a), spec(b)))
+        for a, b in twins.items()
+    )

@@ -1,0 +1,39 @@
+"""The products that leave a loop: all steps times one weight, and a weight's gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnlab.kernels.cpu.matmul import matmul
+
+
+def multiply_steps(sequence: Tensor, weight: Tensor) -> Tensor:
+    """`[time, rows, depth] @ [depth, width]`, as one product."""
+    return _Product.apply(sequence.flatten(0, 1), weight).unflatten(0, sequence.shape[:2])
+
+
+def weight_gradient(operand: Tensor, grad: Tensor, weight: Tensor) -> Tensor:
+    """`operand.T @ grad`, laid out as `weight` is, so that autograd has no copy to make."""
+    if weight.stride(0) == 1:
+        return _multiply(grad.t(), operand).t()
+    return _multiply(operand.t(), grad)
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    return _Product.apply(a, b) if torch.is_grad_enabled() else matmul(a, b)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return matmul(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        a, b = ctx.saved_tensors
+        return (
+            _multiply(grad, b.t()) if ctx.needs_input_grad[0] else None,
+            weight_gradient(a, grad, b) if ctx.needs_input_grad[1] else None,
+        )
