@@ -1,5 +1,7 @@
 """The fast path against the plain loop, on one model and one batch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -10,11 +12,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from rnnlab import nn
 from rnnlab.run.explain import plain_loops
 
-# Relative to a tensor's largest value. Rounding over a few hundred steps stays ten times below.
-TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-10}
-# A gradient that is zero in theory is rounding noise in practice, so it is measured against
-# this share of the largest gradient, not against itself.
-_SMALLEST_SCALE = 1e-2
+# Errors are relative to a tensor's largest value.
+_TOLERANCES = {torch.float64: 1e-10}
+_DEFAULT_TOLERANCE = 1e-4
+# Some models amplify rounding: over 64 steps, a LayerNorm LSTM does so a few hundred times. The
+# fast path may differ this many times more than the plain loop does from itself, with its weights
+# moved by one rounding error.
+_ROUNDING_MARGIN = 10
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,44 @@ def verify(model: Module, inputs: tuple[Tensor, ...]) -> list[Comparison]:
         with torch.no_grad():
             _, state = nn.run_layer(model, *inputs)
         expected = _results(model, inputs, state)
+        with _rounded_differently(model):
+            nudged = _results(model, inputs, state)
     actual = _results(model, inputs, state)
-    comparisons = []
-    for wanted, got in zip(expected, actual, strict=True):
-        largest = max((tensor.abs().max().item() for tensor in wanted.values()), default=0.0)
-        for name, tensor in wanted.items():
-            scale = max(tensor.abs().max().item(), _SMALLEST_SCALE * largest) or 1.0
-            error = (got[name] - tensor).abs().max().item() / scale
-            tolerance = TOLERANCES.get(tensor.dtype, TOLERANCES[torch.float32])
-            comparisons.append(Comparison(name, error, tolerance))
-    return comparisons
+    return [
+        Comparison(
+            name,
+            error=_error(actual[name], tensor),
+            tolerance=max(
+                _TOLERANCES.get(tensor.dtype, _DEFAULT_TOLERANCE),
+                _ROUNDING_MARGIN * _error(nudged[name], tensor),
+            ),
+        )
+        for name, tensor in expected.items()
+    ]
 
 
-def _results(
-    model: Module, inputs: tuple[Tensor, ...], state: object
-) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+def _error(actual: Tensor, expected: Tensor) -> float:
+    actual, expected = actual.double(), expected.double()
+    return (actual - expected).abs().max().item() / (expected.abs().max().item() or 1.0)
+
+
+@contextmanager
+def _rounded_differently(model: Module) -> Iterator[None]:
+    generator = torch.Generator().manual_seed(0)
+    originals = {p: p.detach().clone() for p in model.parameters() if p.is_floating_point()}
+    for parameter in originals:
+        direction = torch.randn(parameter.shape, generator=generator).sign()
+        parameter.detach().add_(
+            parameter.detach() * direction, alpha=torch.finfo(parameter.dtype).eps
+        )
+    try:
+        yield
+    finally:
+        for parameter, original in originals.items():
+            parameter.detach().copy_(original)
+
+
+def _results(model: Module, inputs: tuple[Tensor, ...], state: object) -> dict[str, Tensor]:
     """The model's results, and the gradients of a random combination of them."""
     state = tree_map_only(Tensor, lambda t: t.clone().requires_grad_(t.is_floating_point()), state)
     with torch.random.fork_rng(devices=[]):
@@ -65,12 +92,9 @@ def _results(
     gradients = torch.autograd.grad(
         results, list(sources.values()), weights, materialize_grads=True
     )
-    return values, dict(zip(sources, gradients, strict=True))
+    return values | dict(zip(sources, gradients, strict=True))
 
 
 def _numbered(name: str, values: object) -> dict[str, Tensor]:
     tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
-    return {
-        f"{name} {index}": t.long() if t.dtype == torch.bool else t
-        for index, t in enumerate(tensors)
-    }
+    return {f"{name} {index}": tensor for index, tensor in enumerate(tensors)}

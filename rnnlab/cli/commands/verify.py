@@ -5,6 +5,8 @@ from argparse import ArgumentParser, Namespace
 from rnnlab.cli.arguments import add_experiment, experiment_and_overrides
 from rnnlab.cli.table import print_table
 
+_INCONCLUSIVE = 0.05
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_experiment(parser)
@@ -31,6 +33,12 @@ def run(arguments: Namespace) -> int:
         rows.append([item.name, f"{item.error:.1e}", f"{item.tolerance:.0e}", verdict])
     print()
     print_table(rows, right=[1, 2])
+    if max(item.tolerance for item in comparisons) > _INCONCLUSIVE:
+        print(
+            "\nInconclusive: this model amplifies rounding so much that a fault could hide in it. "
+            "Verify it with trainer.precision=64, or on shorter sequences."
+        )
+        return 1
     if failures := sum(not item.agrees for item in comparisons):
         print(f"\n{failures} of {len(comparisons)} differ from the plain loop. Use backend=eager.")
         return 1
