@@ -1,4 +1,4 @@
-"""Traces a loop's body together with its vector-Jacobian product; PyTorch supplies the derivatives."""
+"""Traces a loop's body with its vector-Jacobian product. PyTorch supplies the derivatives."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -60,7 +60,7 @@ def differentiate(loop: Stage, batch: int, needs_grad: Collection[Node]) -> Body
     dtype = _kernel_dtype(loop, inputs)
     products = [node for node in loop.nodes if node.target is aten.mm.default]
     # A weight's gradient is one product after the loop, so the body yields only its two factors.
-    weights = {product.args[1] for product in products} & set(loop.constants)
+    weights = set(loop.weights)
     elementwise = {
         source
         for node in loop.nodes

@@ -11,7 +11,7 @@ Step = Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 def run_eagerly(step: Step, sequences: Any, state: Any, constants: Any) -> tuple[Any, Any]:
-    """Runs `step` along the first axis of `sequences`; returns its stacked outputs and last state."""
+    """Runs `step` along the first axis of `sequences`; returns all outputs and the last state."""
     leaves, structure = tree_flatten(sequences)
     outputs = []
     for inputs in zip(*(leaf.unbind() for leaf in leaves), strict=True):

@@ -29,7 +29,7 @@ _REDUCTIONS = {
 
 @dataclass
 class Source:
-    """`name(part, parts, steps, batch, multiply, numbers, *weights, *buffers)`, and its arguments."""
+    """`name(part, parts, steps, batch, multiply, numbers, *weights, *buffers)`, and its inputs."""
 
     text: str
     name: str

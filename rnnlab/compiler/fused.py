@@ -30,8 +30,7 @@ def boundary(loop: Stage, batch: int) -> list[tuple[Extent, tuple[int, ...], tor
         shape, dtype = spec(node)
         return extent, shape if extent is Extent.SHARED else shape[1:], dtype
 
-    weights = {node.args[1] for node in loop.nodes if node.target is torch.ops.aten.mm.default}
-    per_row = {c for c in loop.constants if is_per_row(c, batch) and c not in weights}
+    per_row = {c for c in loop.constants if is_per_row(c, batch) and c not in loop.weights}
     return [
         *(entry(node, Extent.ROWS) for node in loop.carries),
         *(entry(node, Extent.SEQUENCE) for node in loop.sequences),
@@ -114,7 +113,11 @@ class _Routine:
         panels = [pack(weights[i].t() if flip else weights[i]) for i, flip in self.source.weights]
         threads = threads_for(steps * batch * self.source.work, at_most=batch)
         self.kernel(
-            *(steps, batch, multiply_routine(self.numbers.dtype), self.numbers, *panels),
+            steps,
+            batch,
+            multiply_routine(self.numbers.dtype),
+            self.numbers,
+            *panels,
             *(memory[buffer] for buffer in self.source.buffers),
             threads=threads,
             parts=threads * -(-batch // (threads * MAX_ROWS)),

@@ -1,7 +1,7 @@
 """Turns a graph of simple ATen operations into `Values`, and proves that rows do not mix.
 
 Each tensor is replaced by a tensor of codes, which say of every element which value it comes from,
-at which offset, and which row of the batch it belongs to. Views, slices and concatenations then need
+at which offset, and which row of the batch it belongs to. Views, slices and joins then need
 no rules: PyTorch applies them to the codes. Arithmetic finds the runs of adjacent elements.
 """
 
@@ -110,10 +110,8 @@ class Lowering:
             result = self._reduce(REDUCTIONS[kind], operands[0], dims, backward).reshape(shape)
         elif kind is aten._to_copy:
             result = operands[0]
-        elif (
-            any(value not in (None, 1) for value in node.kwargs.values())
-            or kind is aten.round
-            and node.kwargs
+        elif any(value not in (None, 1) for value in node.kwargs.values()) or (
+            kind is aten.round and node.kwargs
         ):
             raise CompileError(f"has no kernel with {', '.join(node.kwargs)}")
         else:
@@ -198,7 +196,7 @@ class Lowering:
         return tuple(Piece(value, stop - start) for start, stop, (value,) in runs)
 
     def _runs(self, codes: np.ndarray, limit: int) -> Iterator[tuple[int, int, list[Value]]]:
-        """Stretches of `[operand, element]` codes where each operand stays put or advances by one."""
+        """Stretches of `[operand, element]` codes where each operand stays or advances by one."""
         steps, length = np.diff(codes), codes.shape[1]
         regular = ((steps == 0) | (steps == 1)).all(axis=0)
         patterns = np.where(regular, (steps << np.arange(len(codes))[:, None]).sum(axis=0), -1)

@@ -11,7 +11,7 @@ from rnnlab.compiler.values import Op, Piece, Row, Value, needed_for, width_of, 
 
 @dataclass
 class Programs:
-    """A loop's programs and their buffers, keyed by the positions of `Body`'s inputs and results."""
+    """A loop's programs and their buffers, keyed by position in `Body`'s inputs and results."""
 
     inference: Program
     inputs: dict[int, Buffer]

@@ -71,7 +71,7 @@ class StepOrder:
         for value in reversed(self.values):
             if self.place_of(value) is None:
                 due.update({arg: min(due[arg], due[value]) for arg in value.args})
-        # But what only finishes the work of an earlier phase belongs there, not in a pass of its own.
+        # But what only finishes an earlier phase's work belongs there, not in a pass of its own.
         for value in self.values:
             computed = [due[arg] for arg in value.args if self._is_computed(value, arg)]
             due[value] = min(due[value], max(opens[value], *computed)) if computed else due[value]

@@ -4,9 +4,7 @@ from collections import OrderedDict
 from itertools import count
 from typing import Any
 
-import torch
 from torch import nn
-from torch.autograd import forward_ad
 
 from rnnlab.compiler.eager import Step
 from rnnlab.compiler.errors import CompileError
@@ -31,8 +29,7 @@ class Planner:
     def prepare(
         self, step: Step, module: nn.Module, sequences: Any, state: Any, constants: Any
     ) -> tuple[Plan, Call]:
-        """Raises `CompileError` if the step cannot be traced, or nothing but PyTorch may run now."""
-        _check_modes()
+        """Raises `CompileError` if the step cannot be traced."""
         call = Call.of(step, module, sequences, state, constants)
         plan = self._plan(call, call.key(), call.batch)
         if isinstance(plan, CompileError):
@@ -74,16 +71,3 @@ def _probe_size(call: Call) -> int:
         extent for shape in shapes + [t.shape for t in call.watch.tensors] for extent in shape
     }
     return next(size for size in count(7, step=2) if size not in extents)
-
-
-def _check_modes() -> None:
-    modes = {
-        "autocast": torch.is_autocast_enabled("cpu"),
-        "a torch.func transform": torch._C._are_functorch_transforms_active(),
-        "forward-mode differentiation": forward_ad._current_level >= 0,
-        "torch.jit.trace": torch.jit.is_tracing(),
-        "a dispatch mode": torch._C._len_torch_dispatch_stack() > 0,
-    }
-    for mode, active in modes.items():
-        if active:
-            raise CompileError(f"generated code does not run under {mode}")

@@ -198,8 +198,8 @@ class Recorder(TorchDispatchMode):
             self._bind(tensor, value)
 
     def _add(self, target: Any, args: Sequence[Any], kwargs: Any = None) -> Node:
-        args, kwargs = map_aggregate((tuple(args), kwargs or {}), self._argument)  # type: ignore[misc, assignment]
-        node = self.graph.call_function(target, args, kwargs)  # type: ignore[arg-type]
+        args, kwargs = map_aggregate((tuple(args), kwargs or {}), self._argument)
+        node = self.graph.call_function(target, args, kwargs)
         node.meta.update(origin=self.find_origin(), part_of=self._outermost or target)
         return node
 

@@ -45,13 +45,13 @@ def merge_products(trace: Trace) -> None:
     groups = defaultdict(list)
     for product in _weight_products(trace):
         groups[product.args[0], cycle_of.get(product)].append(product)
-    for (operand, _), products in groups.items():
+    for products in groups.values():
         if len(products) == 1:
             continue
         first = products[0]
         (rows, _), weights = spec(first).shape, [product.args[1] for product in products]
         widths = [spec(product).shape[1] for product in products]
-        operand = first.args[0]  # An earlier merge may have replaced it.
+        operand = first.all_input_nodes[0]
         with trace.graph.inserting_before(first):
             shape = spec(operand).shape[1], sum(widths)
             weight = _add(first, aten.cat.default, (weights, 1), shape)

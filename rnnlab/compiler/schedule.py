@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from rnnlab.compiler.graph import Trace, spec
-from rnnlab.compiler.operations import is_batchable, is_cheap, is_random
+from rnnlab.compiler.operations import aten, is_batchable, is_cheap, is_random
 
 
 class Kind(Enum):
@@ -31,6 +31,12 @@ class Stage:
     sequences: list[Node] = field(default_factory=list)
     constants: list[Node] = field(default_factory=list)
     outputs: list[Node] = field(default_factory=list)
+
+    @property
+    def weights(self) -> list[Node]:
+        """The constants that are the right operand of a matrix product."""
+        operands = [node.args[1] for node in self.nodes if node.target is aten.mm.default]
+        return [constant for constant in self.constants if constant in operands]
 
 
 def find_cycles(trace: Trace) -> list[list[Node]]:
@@ -83,9 +89,9 @@ def schedule(trace: Trace, bare: Collection[Node] = ()) -> list[Stage]:
         if len(users) == 1 and hosts(users[0]) and set(trace.outputs).isdisjoint(stage.nodes):
             absorb(users[0], stage)
     for stage in filter(_fits_a_kernel, in_order()):
-        sources = set(flow.predecessors(stage))
+        feeders = set(flow.predecessors(stage))
         for loop in filter(hosts, in_order()):
-            if loop in sources and sources.isdisjoint(nx.descendants(flow, loop)):
+            if loop in feeders and feeders.isdisjoint(nx.descendants(flow, loop)):
                 absorb(loop, stage)
                 break
 

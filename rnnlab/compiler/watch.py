@@ -11,7 +11,7 @@ import logging
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,14 +19,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as torch_module
 
 from rnnlab.compiler.errors import CompileError
+from rnnlab.compiler.modes import has_hooks
 
 # Watching costs about 0.3 microseconds for each value, on every call.
 MAX_WATCHED = 20_000
 
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
 _PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
 _OPAQUE = BuiltinFunctionType, ModuleType, enum.Enum, logging.Logger, np.generic
@@ -41,8 +40,6 @@ class Watch:
     """
 
     def __init__(self, root: nn.Module, undo: list[Callable[[], Any]] | None = None) -> None:
-        if any(getattr(torch_module, f"_global{hooks}") for hooks in _HOOKS):
-            raise CompileError("a global module hook must see every step")
         self.tensors: list[Tensor] = []
         self._facts: list[Any] = []
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -67,18 +64,19 @@ class Watch:
 
     def _parts(self, value: Any) -> Any:
         """Notes what identifies `value` itself, and returns the values inside it."""
+        kind: Any = type(value)
         if isinstance(value, Tensor):
             self.tensors.append(value)
             self._facts += describe(value)
             return ()
         if isinstance(value, nn.Module):
             attributes = vars(value)
-            if any(attributes[hooks] for hooks in _HOOKS):
-                raise CompileError(f"a hook on {type(value).__name__} must see every step")
+            if has_hooks(value):
+                raise CompileError(f"a hook on {kind.__name__} must see every step")
             self._remember(attributes)
             names = [name for name in attributes if name not in _BOOKKEEPING]
             self._facts += names
-            return [*(attributes[name] for name in names), *_own_classes(type(value))]
+            return [*(attributes[name] for name in names), *_own_classes(kind)]
         if isinstance(value, dict):
             self._remember(value)
             return [*value, *value.values()]
@@ -104,11 +102,11 @@ class Watch:
             return (value.fget,)
         if isinstance(value, staticmethod | classmethod):
             return (value.__func__,)
-        slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+        slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
         if isinstance(value, _OPAQUE) or not (slots or hasattr(value, "__dict__")):
-            self._facts.append(value if type(value).__hash__ else repr(value))
+            self._facts.append(value if isinstance(value, Hashable) else repr(value))
             return ()
-        return [getattr(value, "__dict__", None), *slots, *_own_classes(type(value))]
+        return [getattr(value, "__dict__", None), *slots, *_own_classes(kind)]
 
     def _class_parts(self, cls: type) -> list[Any]:
         names = [n for n in vars(cls) if n == "__call__" or not n.startswith(("__", "_abc_"))]
@@ -199,7 +197,7 @@ def _is_trusted(module_name: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _own_classes(cls: type) -> tuple[type, ...]:
+def _own_classes(cls: Any) -> tuple[type, ...]:
     return tuple(base for base in cls.__mro__ if base.__module__.partition(".")[0] not in _TRUSTED)
 
 

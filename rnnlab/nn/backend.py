@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rnnlab.compiler import CompileError, Explanation, run_eagerly
 from rnnlab.compiler.eager import Step
+from rnnlab.compiler.modes import active_mode
 from rnnlab.nn.cells.base import Cell, State
 from rnnlab.nn.state import first_tensor
 
@@ -32,7 +32,7 @@ class Chooser:
     def choose(
         self, backend: str, step: Step, cell: Cell, sequences: dict[str, Any], *rest: State
     ) -> Choice:
-        """A function that runs the loop, and one that explains it. `rest` is state and constants."""
+        """Functions that run the loop and explain it. `rest` is the state and the constants."""
 
         def eagerly(reason: str) -> Choice:
             return partial(run_eagerly, step, sequences, *rest), lambda: Explanation(
@@ -41,15 +41,13 @@ class Chooser:
 
         if backend == "eager":
             return eagerly("it was asked for")
-        if torch.compiler.is_exporting():
-            return eagerly("an exported program holds PyTorch's operations alone")
-        x = sequences["x"]
-        if backend == "auto":
-            if len(first_tensor(x)) < MIN_COMPILED_STEPS:
-                return eagerly(f"on fewer than {MIN_COMPILED_STEPS} steps the plain loop is faster")
+        x, mode = sequences["x"], active_mode()
+        if backend == "auto" and mode is None:
             if len(sequences) == 1 and isinstance(x, Tensor) and (kernel := cell.library_kernel(x)):
                 reason = "PyTorch's own kernel is faster at this size"
                 return partial(kernel, x, rest[0]), lambda: Explanation("library", reason)
+            if len(first_tensor(x)) < MIN_COMPILED_STEPS:
+                return eagerly(f"on fewer than {MIN_COMPILED_STEPS} steps the plain loop is faster")
 
         # These bring in Numba, which a program that only runs eagerly should not wait for.
         from rnnlab.compiler.describe import describe
@@ -57,6 +55,8 @@ class Chooser:
 
         self._planner = self._planner or Planner()
         try:
+            if mode is not None:
+                raise CompileError(f"generated code does not run under {mode}")
             plan, call = self._planner.prepare(step, cell, sequences, *rest)
             if backend == "compiled" and plan.obstacles:
                 raise CompileError("; ".join(plan.obstacles.values()))

@@ -11,7 +11,7 @@ Modules = Mapping[str, nn.Module] | Iterable[nn.Module]
 
 
 class Parts(nn.Module):
-    """Submodules in order, by name or position. Unlike `ModuleDict`, it takes `update` or `values`."""
+    """Submodules by name or position. Unlike in `ModuleDict`, `update` or `values` is a name."""
 
     def __init__(self, modules: Modules) -> None:
         super().__init__()

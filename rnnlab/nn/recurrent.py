@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from rnnlab.compiler import Explanation
 from rnnlab.nn.backend import BACKENDS, Choice, Chooser
 from rnnlab.nn.cells.base import Cell, State
 from rnnlab.nn.convert import cell_from_torch
-from rnnlab.nn.state import conform, first_tensor, select
+from rnnlab.nn.state import conform, first_tensor, select, suit
 
 
 class Recurrent(nn.Module):
@@ -75,16 +74,14 @@ class Recurrent(nn.Module):
 
     def _choose(self, x: Any, state: State, mask: Tensor | None, reset: Tensor | None) -> Choice:
         like = first_tensor(x)
-        initial = tree_map_only(
-            Tensor, partial(_suit, like), self.cell.initial_state(like.shape[1])
-        )
+        initial = suit(self.cell.initial_state(like.shape[1]), like)
         sequences = {"x": x}
         for name, flags in (("mask", mask), ("reset", reset)):
             if flags is None:
                 continue
             if flags.dtype != torch.bool or flags.shape != like.shape[:2]:
                 raise ValueError(
-                    f"{name} must be boolean with the shape [time, batch] = {list(like.shape[:2])}, "
+                    f"{name} must be boolean [time, batch] = {list(like.shape[:2])}, "
                     f"got {flags.dtype} with the shape {list(flags.shape)}"
                 )
             sequences[name] = flags.to(like.device)
@@ -117,9 +114,3 @@ def _step(cell: Cell, inputs: dict[str, Any], state: State, initial: State) -> t
         output = select(inputs["mask"], output)
         after = select(inputs["mask"], conform(after, state, "the next state"), state)
     return output, after
-
-
-def _suit(x: Tensor, initial: Tensor) -> Tensor:
-    """Lets a cell start from a plain `torch.zeros(...)`, whatever the input's device and dtype."""
-    floating = x.is_floating_point() and initial.is_floating_point()
-    return initial.to(x.device, torch.promote_types(x.dtype, initial.dtype) if floating else None)

@@ -43,7 +43,7 @@ class MultiRNNCell(Cell):
         return x, tuple(after)
 
     def library_kernel(self, x: Tensor) -> SequenceFunction | None:
-        if type(self).forward is not MultiRNNCell.forward:
+        if not self.runs_only(MultiRNNCell.forward):
             return None
         found = (c.library_kernel(x) if isinstance(c, Cell) else None for c in self.cells)
         kernels = [kernel for kernel in found if kernel is not None]

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_structure
+from torch.utils._pytree import tree_leaves, tree_map
 
 from rnnlab.nn.cells.base import State
 
 
 def conform(state: State, like: State, path: str = "state") -> State:
-    """`state` in the containers of `like`, checked against its shapes. None takes `like`'s value."""
+    """`state` in the containers of `like`, checked against its shapes. None means `like`."""
     if state is None:
         return like
     if isinstance(like, Tensor):
@@ -28,8 +28,28 @@ def conform(state: State, like: State, path: str = "state") -> State:
         parts = [conform(state[i], part, f"{path}[{i}]") for i, part in enumerate(like)]
     else:
         return state
-    container = tree_structure(like, is_leaf=lambda part: part is not like)
-    return container.unflatten(parts)
+    return _rebuild(like, parts)
+
+
+def suit(state: State, x: Tensor) -> State:
+    """Lets a cell start from a plain `torch.zeros(...)`, whatever the input's device and dtype."""
+    if isinstance(state, Tensor):
+        if state.dtype == x.dtype and state.device == x.device:
+            return state
+        floating = x.is_floating_point() and state.is_floating_point()
+        return state.to(x.device, torch.promote_types(x.dtype, state.dtype) if floating else None)
+    if isinstance(state, tuple | list):
+        return _rebuild(state, [suit(part, x) for part in state])
+    if isinstance(state, Mapping):
+        return _rebuild(state, [suit(part, x) for part in state.values()])
+    return state
+
+
+def _rebuild(like: Any, parts: list[State]) -> State:
+    """PyTorch's tree functions would do, but take a tenth of the time of a small layer's call."""
+    if isinstance(like, Mapping):
+        return dict(zip(like, parts, strict=True))
+    return like._make(parts) if hasattr(like, "_make") else type(like)(parts)
 
 
 def select(condition: Tensor, chosen: Any, otherwise: Any = None) -> Any:
@@ -43,7 +63,9 @@ def select(condition: Tensor, chosen: Any, otherwise: Any = None) -> Any:
 
 
 def first_tensor(x: Any) -> Tensor:
-    """The first tensor of a sequence input, once all of them are seen to be `[time, batch, ...]`."""
+    """The first tensor of a sequence input, once all are seen to be `[time, batch, ...]`."""
+    if isinstance(x, Tensor) and x.dim() > 1 and x.shape[0]:
+        return x
     leaves = tree_leaves(x)
     for leaf in leaves:
         if not isinstance(leaf, Tensor) or leaf.dim() < 2:

@@ -89,7 +89,7 @@ class VecsToVecs(nn.Module):
                     f"A flattened input of width {x.shape[1]} does not divide into vectors of "
                     f"input_size {self.input_size}"
                 )
-            x = x.unflatten(1, (x.shape[1] // self.input_size, self.input_size))
+            x = torch.unflatten(x, 1, (x.shape[1] // self.input_size, self.input_size))
         elif first and x.dim() == 2 and x.is_floating_point():
             raise ValueError(f"A flattened input of shape {list(x.shape)} needs input_size")
         return x.transpose(0, 1) if self.input_format == "bnf" else x

@@ -57,9 +57,10 @@ def pack(b: Tensor) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b` for float matrices, outside autograd, by the faster of PyTorch and the tiles."""
+    """`a @ b` for matrices, outside autograd, by the faster of PyTorch and the tiles."""
     few_rows = len(a) < BLOCK_ROWS * min(torch.get_num_threads(), max(1, b.numel() >> 16))
-    return tiled_matmul(a, b) if BLAS_IS_SLOW and not few_rows and b.numel() else torch.mm(a, b)
+    suited = a.dtype in (torch.float32, torch.float64) and b.numel() and not few_rows
+    return tiled_matmul(a, b) if BLAS_IS_SLOW and suited else torch.mm(a, b)
 
 
 def tiled_matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ def tiled_matmul(a: Tensor, b: Tensor) -> Tensor:
     c = a.new_empty(rows, columns)
     threads = threads_for(rows * depth * columns, at_most=rows // BLOCK_ROWS)
     scratch = a.new_empty(threads, BLOCK_DEPTH * BLOCK_COLUMNS)
-    operands = c, a.resolve_neg(), *a.stride(), b.resolve_neg(), *b.stride()
+    operands: tuple[Any, ...] = c, a.resolve_neg(), *a.stride(), b.resolve_neg(), *b.stride()
     _MATMUL(multiply_routine(a.dtype), scratch, *operands, rows, depth, columns, threads=threads)
     return c
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rnnlab.compiler.modes import has_hooks
+
 State = Any
 """A tensor, or tuples and dicts of them. Every tensor has the batch on its first axis."""
 
@@ -33,12 +35,17 @@ class Cell(nn.Module):
 
     def zeros(self, *shape: int) -> Tensor:
         """Zeros with the dtype and device of this cell's weights."""
-        weights = (w for w in chain(self.parameters(), self.buffers()) if w.is_floating_point())
-        like = next(weights, None)
+        # This runs on every call, and its own parameters are much the quickest to reach.
+        weights = chain(self._parameters.values(), self.parameters(), self.buffers())
+        like = next((w for w in weights if w is not None and w.is_floating_point()), None)
         return torch.zeros(shape) if like is None else like.new_zeros(shape)
 
+    def runs_only(self, forward: Callable[..., Any]) -> bool:
+        """Whether a call runs `forward` and nothing else: no override, patch or hook."""
+        return getattr(self.forward, "__func__", None) is forward and not has_hooks(self)
+
     def library_kernel(self, x: Tensor) -> SequenceFunction | None:
-        """PyTorch's own whole-sequence kernel for this cell, where it beats generated code on `x`."""
+        """PyTorch's own kernel for all steps of this cell, if it beats generated code on `x`."""
         return None
 
 

@@ -7,7 +7,12 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rnnlab.nn.cells.base import ClassicCell
+from rnnlab.nn.cells.base import ClassicCell, SequenceFunction
+
+# From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width, given at least this
+# many rows over all steps to repay its fixed cost of 0.1 ms.
+MAX_COMPILED_WIDTH = 64
+MIN_COMPILED_ROWS = 200
 
 
 class LSTMState(NamedTuple):
@@ -59,6 +64,25 @@ class LSTMCell(ClassicCell):
         c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
         h = torch.sigmoid(o) * torch.tanh(_apply(self.norm_cell, c))
         return h, LSTMState(h, c)
+
+    def library_kernel(self, x: Tensor) -> SequenceFunction | None:
+        plain = self.runs_only(LSTMCell.forward) and not (
+            self.norm_ih or self.norm_hh or self.norm_cell
+        )
+        if not plain or x.dim() != 3 or not x.is_cpu or x.dtype != torch.float32 or not x.numel():
+            return None
+        if self.hidden_size <= MAX_COMPILED_WIDTH and x.shape[0] * x.shape[1] >= MIN_COMPILED_ROWS:
+            return None
+        return self._run_torch_lstm
+
+    def _run_torch_lstm(self, x: Tensor, state: LSTMState) -> tuple[Tensor, LSTMState]:
+        weights: list[Tensor] = [self.weight_ih, self.weight_hh]
+        if x.shape[2] != weights[0].shape[1]:  # `torch.lstm` would read past the weights' end.
+            raise ValueError(f"Expected {weights[0].shape[1]} input features, got {x.shape[2]}")
+        biases: list[Tensor] = [bias for bias in (self.bias_ih, self.bias_hh) if bias is not None]
+        before = [part.unsqueeze(0) for part in state]
+        y, h, c = torch.lstm(x, before, weights + biases, bool(biases), 1, 0.0, True, False, False)
+        return y, LSTMState(h.squeeze(0), c.squeeze(0))
 
 
 def _apply(norm: nn.Module | None, value: Tensor) -> Tensor:

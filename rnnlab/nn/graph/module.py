@@ -27,7 +27,7 @@ def as_names(names: Names) -> tuple[str, ...]:
 
 
 class Equations(nn.Module):
-    """The layers and nodes of a graph, and their evaluation. `Graph` and `GraphCell` add the call."""
+    """A graph's layers and nodes, and their evaluation. `Graph` and `GraphCell` add the call."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Graph(Equations):
             inputs = (*inputs[0], *inputs[1:])
         if self.holds_recurrence and count < len(inputs) <= count + 3:
             given = inputs[count:]
-            state, mask, reset = (*given, *(state, mask, reset)[len(given) :])
+            state, mask, reset = given + (state, mask, reset)[len(given) :]
             inputs = inputs[:count]
         if len(inputs) != count:
             names = ", ".join(self.input_names)

@@ -1,0 +1,69 @@
+"""Compares a back end with the plain loop on outputs, final states and every gradient."""
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map, tree_structure
+
+from rnnlab import nn
+
+TOLERANCES = {
+    torch.float64: {"rtol": 1e-9, "atol": 1e-10},
+    torch.float32: {"rtol": 1e-4, "atol": 1e-4},
+}
+
+
+class FunctionCell(nn.Cell):
+    """`h' = function(x + h)`, for any function that keeps the shape."""
+
+    def __init__(self, function, width=6):
+        super().__init__()
+        self.function = function
+        self.width = width
+
+    def initial_state(self, batch_size):
+        return torch.zeros(batch_size, self.width)
+
+    def forward(self, x, h):
+        h = self.function(x + h)
+        return h, h
+
+
+def sequence(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+def random_state(cell, batch, dtype=torch.float64):
+    return tree_map(lambda s: sequence(*s.shape, dtype=dtype), cell.initial_state(batch))
+
+
+def flags(steps, batch):
+    """A mask and resets that include an empty row, a gap, and a reset on a masked step."""
+    mask, reset = torch.rand(steps, batch) < 0.7, torch.rand(steps, batch) < 0.25
+    mask[:, -1] = batch == 1
+    mask[steps // 2, 0], reset[steps // 2, 0] = False, True
+    return {"mask": mask, "reset": reset}
+
+
+def observe(layer, x, state=None, **options):
+    """All that a caller can see of one pass, with one seed for dropout and the loss."""
+    torch.manual_seed(1)
+    results = layer(x, state, **options)
+    generator_after = torch.rand(1)
+    loss = sum((r * torch.randn(r.shape)).sum() for r in tree_leaves(results) if r.requires_grad)
+    leaves = [*tree_leaves((x, state)), *layer.parameters()]
+    leaves = [leaf for leaf in leaves if leaf is not None and leaf.requires_grad]
+    grads = torch.autograd.grad(loss, leaves, materialize_grads=True) if leaves else ()
+    return {"results": results, "gradients": grads, "generator": generator_after}
+
+
+def assert_agrees(layer, x, state=None, runs=None, **options):
+    """`layer` equals its plain loop. `runs` is the way that `explain` must report."""
+    layer = layer if isinstance(layer, nn.Recurrent) else nn.Recurrent(layer, "compiled")
+    if runs:
+        explanation = layer.explain(x, state, **options)
+        assert explanation.backend == runs, explanation
+    actual = observe(layer, x, state, **options)
+    expected = observe(nn.Recurrent(layer.cell, "eager"), x, state, **options)
+    assert tree_structure(actual) == tree_structure(expected)
+    dtype = next(r.dtype for r in tree_leaves(expected["results"]) if r.is_floating_point())
+    torch.testing.assert_close(actual, expected, **TOLERANCES.get(dtype, {}))
+    return actual["results"]

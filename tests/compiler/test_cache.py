@@ -1,0 +1,56 @@
+"""Compiled kernels on disk."""
+
+import os
+import subprocess
+import sys
+
+import torch
+
+from rnnlab import nn
+
+SCRIPT = """
+import torch
+from rnnlab import nn
+torch.manual_seed(0)
+layer = nn.Recurrent(nn.RNNCell(3, 21).double(), "compiled")
+x = torch.randn({steps}, {batch}, 3, dtype=torch.float64)
+with torch.no_grad():
+    torch.testing.assert_close(layer(x), nn.Recurrent(layer.cell, "eager")(x))
+"""
+
+
+def start(cache, steps=4, batch=2, **variables):
+    environment = {**os.environ, "RNNLAB_CACHE_DIR": str(cache), **variables}
+    script = SCRIPT.format(steps=steps, batch=batch)
+    return subprocess.Popen([sys.executable, "-c", script], env=environment)
+
+
+def machine_code(cache):
+    return {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
+
+
+def test_one_cache_serves_every_process_but_no_other_processor(tmp_path):
+    assert [process.wait() for process in [start(tmp_path) for _ in range(3)]] == [0, 0, 0]
+    compiled = machine_code(tmp_path)
+    assert compiled
+
+    assert start(tmp_path, steps=9, batch=1).wait() == 0
+    assert machine_code(tmp_path) == compiled
+
+    assert start(tmp_path, NUMBA_CPU_NAME="generic").wait() == 0
+    assert len(machine_code(tmp_path)) == 2 * len(compiled)
+
+    for path in compiled:  # What a power cut leaves.
+        path.write_bytes(b"")
+    assert start(tmp_path).wait() == 0
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    assert start(tmp_path / "file" / "cache").wait() == 0
+
+
+def test_source_depends_on_neither_length_nor_batch_size():
+    layer = nn.Recurrent(nn.LSTMCell(8, 8, layer_norm=True))
+    shapes = [(3, 1), (8, 8), (50, 7), (4, 32), (3, 300)]
+    assert len({layer.explain(torch.zeros(*shape, 8)).source for shape in shapes}) == 1

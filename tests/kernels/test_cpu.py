@@ -1,0 +1,66 @@
+"""The vector functions and matrix products, against PyTorch in float64."""
+
+import math
+
+import pytest
+import torch
+
+from rnnlab.kernels.cpu import launch
+from rnnlab.kernels.cpu.launch import Kernel
+from rnnlab.kernels.cpu.matmul import tiled_matmul
+
+DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+FUNCTIONS = ["exp", "expm1", "tanh", "sigmoid", "log", "log1p"]
+SOURCE = """
+from rnnlab.kernels.cpu.maths import *
+from rnnlab.kernels.cpu.vector import *
+
+def each(part, parts, x, y, n):
+    for j in range(0, n, lane_count(x)):
+        v = load_first(x, j, n - j)
+""" + "".join(
+    f"        store_first(y, {i} * n + j, {f}(v), n - j)\n" for i, f in enumerate(FUNCTIONS)
+)
+
+
+@DTYPES
+def test_functions_are_accurate_over_the_whole_range(dtype):
+    limits = torch.finfo(dtype)
+    magnitudes = torch.logspace(
+        math.log10(limits.tiny) - 3, math.log10(limits.max) - 0.01, 5001, dtype=torch.float64
+    )
+    magnitudes = torch.cat(
+        [magnitudes, torch.linspace(0, 110, 20001), torch.linspace(690, 750, 500)]
+    )
+    x = torch.cat([magnitudes, -magnitudes, torch.tensor([math.inf, -math.inf, math.nan, -1])])
+    x = x.to(dtype)
+    y = x.new_full((len(FUNCTIONS) + 1, len(x)), 7)
+    Kernel(SOURCE, "each")(x, y, len(x))
+    assert (y[-1] == 7).all(), "a partial vector was stored whole"
+    for name, actual in zip(FUNCTIONS, y, strict=False):
+        expected = getattr(torch, name)(x.double()).to(dtype)
+        close = torch.isclose(actual, expected, 4 * limits.eps, limits.tiny, equal_nan=True)
+        assert close.all(), (name, x[~close], actual[~close], expected[~close])
+
+
+@DTYPES
+def test_products_of_any_shape_and_layout(dtype, threads):
+    threads(2)
+    shapes = [(1, 1, 1), (5, 3, 17), (13, 257, 65), (101, 300, 533)]
+    for rows, depth, columns in shapes + [(r, 4, c) for r in range(1, 8) for c in (16, 32, 48, 64)]:
+        for a_turned, b_turned in [(False, False), (False, True), (True, False), (True, True)]:
+            a, b = torch.randn(rows, depth, dtype=dtype), torch.randn(depth, columns, dtype=dtype)
+            a = a.t().contiguous().t() if a_turned else a
+            b = b.t().contiguous().t() if b_turned else b
+            error = (tiled_matmul(a, b) - a.double() @ b.double()).abs().max()
+            assert error <= 4 * torch.finfo(dtype).eps * depth
+
+
+@pytest.mark.parametrize("team", [launch._run_team, launch._run_python_threads])
+def test_every_part_runs_once(team, monkeypatch):
+    monkeypatch.setattr(launch, "_run_team", team)
+    counts = torch.zeros(37, dtype=torch.int64)
+    Kernel("def count(part, parts, x):\n    x[part] += parts\n", "count")(
+        counts, threads=3, parts=37
+    )
+    assert (counts == 37).all()
