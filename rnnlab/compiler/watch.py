@@ -149,6 +149,8 @@ def describe(tensor: Tensor) -> tuple[Any, ...]:
     if not plain or not tensor.is_cpu:
         kind = f"{type(tensor).__name__} ({tensor.layout}) on {tensor.device}"
         raise CompileError(f"generated code takes dense CPU tensors, not a {kind}")
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        raise CompileError(f"generated code computes in float32 or float64, not {tensor.dtype}")
     return tensor.shape, tensor.dtype, tensor.requires_grad
 
 
