@@ -2,13 +2,13 @@
 
 from collections import Counter
 from itertools import groupby
+from typing import Any
 
 from torch.fx import Node
 
 from rnnlab.compiler.explanation import Explanation
 from rnnlab.compiler.graph import spec
 from rnnlab.compiler.operations import MOVEMENTS, aten, family, name_of
-from rnnlab.compiler.plan import Plan
 from rnnlab.compiler.schedule import Kind, Stage
 
 _TITLES = {
@@ -19,8 +19,8 @@ _TITLES = {
 }
 
 
-def describe(plan: Plan) -> Explanation:
-    lines = []
+def describe(plan: Any, skipping: bool) -> Explanation:
+    lines = ["padded steps are skipped"] if skipping else []
     for kind, group in groupby(plan.stages, key=lambda stage: stage.kind):
         stages = list(group)
         if kind is Kind.LOOP:
@@ -35,7 +35,7 @@ def describe(plan: Plan) -> Explanation:
     return Explanation("compiled", "every loop runs as generated CPU code", tuple(lines), source)
 
 
-def _describe_loop(plan: Plan, loop: Stage) -> str:
+def _describe_loop(plan: Any, loop: Stage) -> str:
     states = ", ".join("x".join(map(str, spec(state).shape[1:])) or "1" for state in loop.carries)
     where = "one kernel" if loop in plan.kernels else "in PyTorch"
     return f"loop, {where}, state {states}: {_summarise(loop.nodes)}"

@@ -36,27 +36,27 @@ class Body:
     """`(input, a, g)`: that input's gradient gains the sum of `a.T @ g` over steps and rows."""
 
 
-def is_per_row(constant: Node, batch: int) -> bool:
-    """A guess from the shape. A wrong one fails the lowering's proof, so it is never wrong code."""
-    shape = spec(constant).shape
-    return len(shape) > 1 and shape[0] == batch
-
-
 def needing_gradients(trace: Trace) -> set[Node]:
     found: set[Node] = set()
     for node in trace.graph.nodes:
         flows = node.target is not aten.detach.default and not found.isdisjoint(
             node.all_input_nodes
         )
-        floating = "spec" not in node.meta or spec(node).dtype.is_floating_point
+        dtype = spec(node).dtype if "spec" in node.meta else torch.float32
+        floating = dtype.is_floating_point or dtype.is_complex
         if node.meta.get("requires_grad") or (flows and floating):
             found.add(node)
     return found
 
 
-def differentiate(loop: Stage, batch: int, needs_grad: Collection[Node]) -> Body:
-    """Raises `CompileError` if the body holds anything that a kernel cannot compute."""
-    inputs = [*loop.carries, *loop.sequences, *loop.constants]
+def differentiate(
+    loop: Stage, batch: int, needs_grad: Collection[Node], per_row: Collection[Node]
+) -> Body:
+    """Raises `CompileError` if the body holds anything that a kernel cannot compute.
+
+    The constants in `per_row` have the batch on their first axis; all rows share the others.
+    """
+    inputs = loop.inputs
     dtype = _kernel_dtype(loop, inputs)
     products = [node for node in loop.nodes if node.target is aten.mm.default]
     # A weight's gradient is one product after the loop, so the body yields only its two factors.
@@ -81,12 +81,12 @@ def differentiate(loop: Stage, batch: int, needs_grad: Collection[Node]) -> Body
             lowering.weights[traced] = Weight(position, transposed=False)
             values.append(None)
         else:
-            per_row = node not in loop.constants or is_per_row(node, batch)
-            if per_row and spec(node).shape[:1] != (batch,):
+            has_rows = node not in loop.constants or node in per_row
+            if has_rows and spec(node).shape[:1] != (batch,):
                 raise CompileError(
                     f"a value has no batch on its first axis ({node.meta['origin']})"
                 )
-            values.append(lowering.add_input(traced, f"input{position}", per_row))
+            values.append(lowering.add_input(traced, f"input{position}", has_rows))
 
     origins = {}
     with recorder:
@@ -133,7 +133,7 @@ def differentiate(loop: Stage, batch: int, needs_grad: Collection[Node]) -> Body
     def input_grad(node: Node) -> Row | None:
         if node not in grads:
             return None
-        shared = node in loop.constants and not is_per_row(node, batch)
+        shared = node in loop.constants and node not in per_row
         return (lowering.share_of_sum if shared else lowering.row)(codes(grads[node]))
 
     rows = [lowering.row(codes(result)) for result in results]
@@ -169,8 +169,8 @@ def _kernel_dtype(loop: Stage, inputs: list[Node]) -> torch.dtype:
         raise CompileError(f"a kernel's state is float32 or float64, not {names}")
     for node in inputs:
         if not spec(node).dtype.is_floating_point and spec(node).dtype != torch.bool:
-            user = next(user for user in loop.nodes if user in node.users)
-            raise CompileError(f"{name_of(user.target)} reads integers ({user.meta['origin']})")
+            origin = next((user for user in loop.nodes if user in node.users), node).meta["origin"]
+            raise CompileError(f"the loop reads a tensor of {spec(node).dtype} ({origin})")
     return dtypes.pop()
 
 

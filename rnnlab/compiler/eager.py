@@ -14,8 +14,11 @@ def run_eagerly(step: Step, sequences: Any, state: Any, constants: Any) -> tuple
     """Runs `step` along the first axis of `sequences`; returns all outputs and the last state."""
     leaves, structure = tree_flatten(sequences)
     outputs = []
+    # Steps are made contiguous, as in a trace, since dropout fills its mask in the order of memory.
     for inputs in zip(*(leaf.unbind() for leaf in leaves), strict=True):
-        output, state = step(structure.unflatten(inputs), state, constants)
+        output, state = step(
+            structure.unflatten([x.contiguous() for x in inputs]), state, constants
+        )
         outputs.append(output)
     return tree_map(_stack, *outputs), state
 

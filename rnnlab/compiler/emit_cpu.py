@@ -1,6 +1,6 @@
 """Writes a program as Numba source on explicit vectors.
 
-Axes in that source: `t` is the step, `b` the row of the batch, `j` the position along a row.
+Axes in that source: `t` is the step, `b` a row of this part, `j` the position along a row.
 """
 
 import math
@@ -29,7 +29,7 @@ _REDUCTIONS = {
 
 @dataclass
 class Source:
-    """`name(part, parts, steps, batch, multiply, numbers, *weights, *buffers)`, and its inputs."""
+    """`name(part, parts, steps, multiply, layout, numbers, *weights, *buffers)`, and its inputs."""
 
     text: str
     name: str
@@ -70,16 +70,19 @@ class _Emitter:
         phases = [(phase, self._rows_loop(phase)) for phase in self.order.phases]
         products = [product for phase in self.order.phases for product in phase.products]
         weights = list(dict.fromkeys(product.weight for product in products))
-        step = []
+        step = [
+            "at = 3 * (part * steps + t)",
+            "first, start, rows = layout[at], layout[at + 1], layout[at + 2]",
+        ]
         for phase, rows in phases:
             step += [self._multiply(product, weights) for product in phase.products]
             if rows.lines:
-                pointers = [f"{b.name}_b = {self._address(Place(b), 'b')}" for b in rows.buffers]
-                step += ["for b in range(first, last):", *_indent(pointers + self._render(rows))]
+                pointers = [f"{b.name}_b = {self._address(Place(b), ' + b')}" for b in rows.buffers]
+                step += ["for b in range(rows):", *_indent(pointers + self._render(rows))]
         step += [f"{a.name}, {b.name} = {b.name}, {a.name}" for a, b in self.program.swaps]
 
         numbers: list[float] = []
-        body = ["first, last = batch * part // parts, batch * (part + 1) // parts"]
+        body = []
         for name, number in self.constants.values():
             literal = number in _LITERALS
             origin = f"real({number})" if literal else f"numbers[{len(numbers)}]"
@@ -88,7 +91,7 @@ class _Emitter:
         steps = "steps - 1, -1, -1" if self.program.reverse else "steps"
         body += [f"for t in range({steps}):", *_indent(step)]
 
-        arguments = ["part", "parts", "steps", "batch", "multiply", "numbers"]
+        arguments = ["part", "parts", "steps", "multiply", "layout", "numbers"]
         arguments += [f"weight{i}" for i in range(len(weights))] + [b.name for b in self.buffers]
         name = self.program.name
         lines = [
@@ -103,17 +106,17 @@ class _Emitter:
     def _multiply(self, product: Product, weights: list[Weight]) -> str:
         def matrix(place: Place) -> str:
             stride = 0 if place.buffer.extent is Extent.SHARED else place.buffer.width
-            return f"{self._address(place, 'first')}, {stride}"
+            return f"{self._address(place, '')}, {stride}"
 
         weight = f"weight{weights.index(product.weight)}"
-        sizes = f"last - first, {product.depth}, {product.width}"
+        sizes = f"rows, {product.depth}, {product.width}"
         operands = f"{matrix(product.result)}, {matrix(product.operand)}, 1, {weight}"
         return f"call_routine(multiply, {operands}, {sizes}, 0)"
 
     def _address(self, place: Place, row: str) -> str:
         buffer = place.buffer
         self.buffers.setdefault(buffer)
-        rows = {Extent.SEQUENCE: f"(t * batch + {row})", Extent.ROWS: row, Extent.SHARED: "0"}
+        rows = {Extent.SEQUENCE: f"(start{row})", Extent.ROWS: f"(first{row})", Extent.SHARED: "0"}
         offset = f" + {place.offset}" if place.offset else ""
         return f"advance({buffer.name}, {rows[buffer.extent]} * {buffer.width}{offset})"
 

@@ -1,5 +1,6 @@
 """Runs one loop as generated CPU code, forward and backward, inside autograd."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from rnnlab.compiler.differentiate import differentiate, is_per_row
+from rnnlab.compiler.differentiate import differentiate
 from rnnlab.compiler.emit_cpu import emit
 from rnnlab.compiler.graph import spec
+from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.partition import partition
 from rnnlab.compiler.product import weight_gradient
 from rnnlab.compiler.program import Buffer, Extent, Program
@@ -18,19 +20,17 @@ from rnnlab.kernels.cpu.launch import Kernel, dtype_name, threads_for
 from rnnlab.kernels.cpu.machine import VECTOR_BYTES
 from rnnlab.kernels.cpu.matmul import multiply_routine, pack
 
-# A thread takes this many rows through all steps together: enough to share each read of a weight,
-# few enough for their gates to stay in the L2 cache.
-MAX_ROWS = 48
 
-
-def boundary(loop: Stage, batch: int) -> list[tuple[Extent, tuple[int, ...], torch.dtype]]:
+def boundary(
+    loop: Stage, per_row: Collection[Node]
+) -> list[tuple[Extent, tuple[int, ...], torch.dtype]]:
     """The extent, shape within a row and dtype of a loop's inputs, and then of its outputs."""
 
     def entry(node: Node, extent: Extent) -> tuple[Extent, tuple[int, ...], torch.dtype]:
         shape, dtype = spec(node)
         return extent, shape if extent is Extent.SHARED else shape[1:], dtype
 
-    per_row = {c for c in loop.constants if is_per_row(c, batch) and c not in loop.weights}
+    per_row = set(per_row) - set(loop.weights)
     return [
         *(entry(node, Extent.ROWS) for node in loop.carries),
         *(entry(node, Extent.SEQUENCE) for node in loop.sequences),
@@ -45,11 +45,13 @@ def boundary(loop: Stage, batch: int) -> list[tuple[Extent, tuple[int, ...], tor
 class FusedLoop:
     """The kernels of one loop. They serve any length and any batch size."""
 
-    def __init__(self, loop: Stage, batch: int, needs_grad: Collection[Node]) -> None:
-        body = differentiate(loop, batch, needs_grad)
+    def __init__(
+        self, loop: Stage, batch: int, needs_grad: Collection[Node], per_row: Collection[Node]
+    ) -> None:
+        body = differentiate(loop, batch, needs_grad, per_row)
         self.dtype = body.dtype
         self.states = len(loop.carries)
-        self.boundary = boundary(loop, batch)
+        self.boundary = boundary(loop, per_row)
         extents = [extent for extent, _, _ in self.boundary]
         self.results = self.boundary[: self.states] + self.boundary[len(body.inputs) :]
         self.differentiable = [grad is not None for grad in body.result_grads]
@@ -63,24 +65,33 @@ class FusedLoop:
         routines = [self.training, self.backward] if any(self.differentiable) else [self.inference]
         return "\n\n".join(routine.source.text for routine in routines)
 
-    def __call__(self, steps: int, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def __call__(self, layout: Layout, inputs: Sequence[Tensor]) -> list[Tensor]:
         """From the states, sequences and constants to the final states and the output sequences."""
-        inputs = [tensor.to(self.dtype) for tensor in inputs]
+        inputs = [
+            (layout.sort_rows(tensor) if extent is Extent.ROWS else tensor).to(self.dtype)
+            for tensor, (extent, _, _) in zip(inputs, self.boundary, strict=False)
+        ]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-            results = _Differentiable.apply(self, steps, *inputs)
+            results = _Differentiable.apply(self, layout, *inputs)
         else:
-            results, _ = self.run_forward(self.inference, steps, inputs)
-        return [r.to(dtype) for r, (_, _, dtype) in zip(results, self.results, strict=True)]
+            results, _ = self.run_forward(self.inference, layout, inputs)
+        return [
+            (layout.unsort_rows(result) if extent is Extent.ROWS else result).to(dtype)
+            for result, (extent, _, dtype) in zip(results, self.results, strict=True)
+        ]
 
     def run_forward(
-        self, routine: "_Routine", steps: int, inputs: Sequence[Tensor]
+        self, routine: "_Routine", layout: Layout, inputs: Sequence[Tensor]
     ) -> tuple[list[Tensor], dict[Buffer, Tensor]]:
-        batch = len(inputs[0])
         memory = {buffer: inputs[i] for i, buffer in self.programs.inputs.items()}
-        sizes = [(steps, batch, *shape) for _, shape, _ in self.results[self.states :]]
-        outputs = [inputs[0].new_empty(size) for size in sizes]
+        shapes = [shape for _, shape, _ in self.results[self.states :]]
+        outputs = [inputs[0].new_empty(*layout.shape, *shape) for shape in shapes]
         memory.update(zip(self.programs.outputs, outputs, strict=True))
-        return routine(steps, batch, memory, dict(enumerate(inputs))) + outputs, memory
+        routine(layout, memory, dict(enumerate(inputs)))
+        for output in outputs if layout.has_copies else ():
+            output.flatten(0, 1)[layout.used :] = output[0, 0]
+        states = [layout.last_written(memory[a], memory[b]) for a, b in routine.swaps]
+        return states + outputs, memory
 
 
 class _Routine:
@@ -94,42 +105,41 @@ class _Routine:
         self.kernel = Kernel(self.source.text, self.source.name)
 
     def __call__(
-        self, steps: int, batch: int, memory: dict[Buffer, Tensor], weights: Mapping[int, Tensor]
-    ) -> list[Tensor]:
-        """Adds the buffers that `memory` lacks, runs, and returns the carried values at the end."""
-        for current, following in self.swaps:
-            memory[current] = memory[current].clone(memory_format=torch.contiguous_format)
-            memory[following] = torch.empty_like(memory[current])
-        rows = {Extent.SEQUENCE: steps * batch, Extent.ROWS: batch, Extent.SHARED: 1}
+        self, layout: Layout, memory: dict[Buffer, Tensor], weights: Mapping[int, Tensor]
+    ) -> None:
+        """Adds the buffers that `memory` lacks, and runs."""
+        for pair in self.swaps:  # A short row's backward pass may start from either buffer.
+            start = memory[pair[0]]
+            memory.update({b: start.clone(memory_format=torch.contiguous_format) for b in pair})
+        rows = {
+            Extent.SEQUENCE: math.prod(layout.shape),
+            Extent.ROWS: layout.batch,
+            Extent.SHARED: 1,
+        }
         for buffer in self.source.buffers:
             size = rows[buffer.extent], buffer.width
             if buffer not in memory:
                 allocate = self.numbers.new_zeros if buffer in self.sums else self.numbers.new_empty
                 memory[buffer] = allocate(size)
+                if layout.has_copies and buffer.extent is Extent.SEQUENCE:
+                    memory[buffer][layout.used :] = 0
             elif memory[buffer].numel() != size[0] * size[1]:
                 raise RuntimeError(f"{buffer.name} has {memory[buffer].numel()} values, not {size}")
             else:
                 memory[buffer] = memory[buffer].resolve_neg().contiguous()
         panels = [pack(weights[i].t() if flip else weights[i]) for i, flip in self.source.weights]
-        threads = threads_for(steps * batch * self.source.work, at_most=batch)
-        self.kernel(
-            steps,
-            batch,
-            multiply_routine(self.numbers.dtype),
-            self.numbers,
-            *panels,
-            *(memory[buffer] for buffer in self.source.buffers),
-            threads=threads,
-            parts=threads * -(-batch // (threads * MAX_ROWS)),
-        )
-        return [memory[pair[steps % 2]] for pair in self.swaps]
+        threads = threads_for(layout.used * self.source.work, at_most=layout.batch)
+        table = layout.table(threads)
+        fixed: list[Any] = [layout.steps, multiply_routine(self.numbers.dtype), table, self.numbers]
+        buffers = (memory[buffer] for buffer in self.source.buffers)
+        self.kernel(*fixed, *panels, *buffers, threads=threads, parts=len(table))
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loop: FusedLoop, steps: int, *inputs: Tensor) -> tuple[Tensor, ...]:
-        results, memory = loop.run_forward(loop.training, steps, inputs)
-        ctx.loop, ctx.steps = loop, steps
+    def forward(ctx: Any, loop: FusedLoop, layout: Layout, *inputs: Tensor) -> tuple[Tensor, ...]:
+        results, memory = loop.run_forward(loop.training, layout, inputs)
+        ctx.loop, ctx.layout = loop, layout
         ctx.buffers = [
             b for b in (*loop.backward.source.buffers, loop.programs.saved) if b in memory
         ]
@@ -152,7 +162,10 @@ class _Differentiable(torch.autograd.Function):
         memory = dict(zip(ctx.buffers, saved, strict=False))
         weights = dict(zip(ctx.weights, saved[len(ctx.buffers) :], strict=True))
         memory.update({b: grads[i].to(loop.dtype) for i, b in programs.result_grads.items()})
-        found = dict(enumerate(loop.backward(ctx.steps, len(grads[0]), memory, weights)))
+        loop.backward(ctx.layout, memory, weights)
+        found = {
+            i: memory[pair[ctx.layout.steps % 2]] for i, pair in enumerate(loop.backward.swaps)
+        }
         for i, buffer in programs.input_grads.items():
             shared = programs.inputs[i].extent is Extent.SHARED
             found[i] = (memory[buffer].sum(0) if shared else memory[buffer]).view(ctx.shapes[i])

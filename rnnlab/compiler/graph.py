@@ -1,17 +1,29 @@
 """A traced step as a `torch.fx` graph, with the few facts about each node that the passes need."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import TreeSpec
 
+from rnnlab.compiler.noise import seeded_uniform
 from rnnlab.compiler.operations import aten, draw, family, is_random
 
-_SIZED = {aten.reshape, aten.expand, aten.full, aten.repeat, aten.rand, aten.randn, draw}
+_SIZED = {
+    aten.reshape,
+    aten.expand,
+    aten.full,
+    aten.repeat,
+    aten.rand,
+    aten.randn,
+    draw,
+    seeded_uniform,
+}
 
 
 class Spec(NamedTuple):
@@ -46,10 +58,14 @@ class Trace:
         """For each state, the node that replaces it."""
         return dict(zip(self.states, self._results[1], strict=True))
 
+    @cached_property
+    def inputs(self) -> list[Node]:
+        return self.graph.find_nodes(op="placeholder")
+
     def varying(self) -> set[Node]:
         """The nodes whose value may differ from step to step."""
         found = {*self.sequences, *(s for s, after in self.next.items() if after is not s)}
-        for node in self.graph.find_nodes(op="placeholder") + self.operations():
+        for node in self.operations():
             if is_random(node.target) or not found.isdisjoint(node.all_input_nodes):
                 found.add(node)
         return found
@@ -64,8 +80,17 @@ def spec(node: Node) -> Spec:
 
 def apply(node: Node, values: Mapping[Node, Any]) -> Any:
     """The result of one operation, given the values of its inputs."""
-    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    # A trace holds no copies, and some kernels assume the layout that a copy once gave them.
+    fetch = (lambda n: values[n].contiguous()) if node.meta.get("dense") else values.__getitem__
+    args, kwargs = map_arg((node.args, node.kwargs), fetch)
     return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def input_values(trace: Trace, tensors: Sequence[Tensor]) -> dict[Node, Any]:
+    return {
+        node: tensors[node.meta["position"]] if "position" in node.meta else node.meta["literal"]
+        for node in trace.inputs
+    }
 
 
 def run_nodes(nodes: Iterable[Node], values: dict[Node, Any]) -> dict[Node, Any]:

@@ -1,21 +1,25 @@
 """A scheduled step, ready to run on sequences of any length."""
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from rnnlab.compiler.differentiate import needing_gradients
+from rnnlab.compiler.describe import describe
+from rnnlab.compiler.differentiate import differentiate, needing_gradients
 from rnnlab.compiler.eager import run_eagerly
 from rnnlab.compiler.errors import CompileError
+from rnnlab.compiler.explanation import Explanation
 from rnnlab.compiler.fused import FusedLoop, boundary
-from rnnlab.compiler.graph import Trace, apply, run_nodes
-from rnnlab.compiler.operations import MOVEMENTS, aten, family
+from rnnlab.compiler.graph import Trace, apply, input_values, run_nodes, spec
+from rnnlab.compiler.layout import Layout, PackedLayout
+from rnnlab.compiler.operations import aten, is_random
 from rnnlab.compiler.product import multiply_steps
-from rnnlab.compiler.schedule import Kind, Stage, schedule
+from rnnlab.compiler.record import own_autograd
+from rnnlab.compiler.schedule import Kind, Stage, schedule, whole_step
+from rnnlab.compiler.trace import Call
 
 
 class Plan:
@@ -27,26 +31,38 @@ class Plan:
         self.varying = trace.varying()
         self.kernels: dict[Stage, FusedLoop] = {}
         self.obstacles: dict[Stage, str] = {}
-        if twin is None or not self._borrow(twin):
+        self._skips_padding: bool | None = None
+        self._twin = twin if twin is not None and self._borrow(twin) else None
+        if self._twin is None:
             self._fuse()
         self._outputs = trace.outputs
-        self._inputs = trace.graph.find_nodes(op="placeholder")
         last_use = {node: stage for stage in self.stages for node in stage.sequences}
         self._spent = {
             stage: [n for n, last in last_use.items() if last is stage and n not in self._outputs]
             for stage in self.stages
         }
+        # As in the plain loop, the caller may change an output: nothing else may hold its memory.
+        fresh = {n for loop in self._loops() for n in loop.outputs if n not in last_use}
+        self._is_fresh = [
+            n in fresh and n not in self._outputs[:i] for i, n in enumerate(self._outputs)
+        ]
 
     def _fuse(self) -> None:
-        needs_grad = needing_gradients(self.trace) if torch.is_grad_enabled() else set()
+        trace = self.trace
+        needs_grad = needing_gradients(trace) if torch.is_grad_enabled() else set()
+        # A guess from the shape. A wrong one fails the lowering's proof, so it is never wrong code.
+        constants = (n for n in trace.graph.nodes if n not in self.varying and "spec" in n.meta)
+        self.per_row = {
+            n for n in constants if len(spec(n).shape) > 1 and spec(n).shape[0] == trace.batch
+        }
         self.bare: set[Node] = set()
         while True:
-            self.stages = schedule(self.trace, self.bare)
+            self.stages = schedule(trace, self.bare)
             self.kernels, self.obstacles = {}, {}
             for loop in self._loops():
                 try:
-                    with torch.inference_mode(False), torch.enable_grad():
-                        self.kernels[loop] = FusedLoop(loop, self.trace.batch, needs_grad)
+                    with own_autograd():
+                        self.kernels[loop] = FusedLoop(loop, trace.batch, needs_grad, self.per_row)
                 except CompileError as error:
                     self.obstacles[loop] = str(error)
             # The obstacle may be something that the loop absorbed, so try it again without.
@@ -56,87 +72,114 @@ class Plan:
             self.bare |= failed
 
     def _borrow(self, twin: "Plan") -> bool:
-        states = zip(self.trace.states, twin.trace.states, strict=True)
-        self.bare = {state for state, other in states if other in twin.bare}
+        own = dict(zip(twin.trace.graph.nodes, self.trace.graph.nodes, strict=True))
+        self.bare = {own[state] for state in twin.bare}
+        self.per_row = {
+            own[node] for node in twin.per_row if spec(own[node]).shape[0] == self.trace.batch
+        }
         self.stages = schedule(self.trace, self.bare)
         for loop, other in zip(self._loops(), twin._loops(), strict=True):
             if other in twin.obstacles:
                 self.obstacles[loop] = twin.obstacles[other]
-            elif boundary(loop, self.trace.batch) == twin.kernels[other].boundary:
+            elif boundary(loop, self.per_row) == twin.kernels[other].boundary:
                 self.kernels[loop] = twin.kernels[other]
             else:
                 return False
-        return True
+        return len(self.per_row) == len(twin.per_row)
 
     def _loops(self) -> list[Stage]:
         return [stage for stage in self.stages if stage.kind is Kind.LOOP]
 
-    def __call__(self, tensors: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:
-        """From a call's flat tensors to its outputs and its flat final state."""
-        steps = len(tensors[0])
-        # A varying node has its values at all steps here; any other has its one value.
-        values = {
-            node: tensors[node.meta["position"]]
-            if "position" in node.meta
-            else node.meta["literal"]
-            for node in self._inputs
+    def skips_padding(self) -> bool:
+        """Whether every loop is fused, and the whole step provably treats its rows alike and apart."""
+        if self._skips_padding is None:
+            self._skips_padding = (
+                self._twin.skips_padding() if self._twin else self._prove_rows_apart()
+            )
+        return self._skips_padding
+
+    def _prove_rows_apart(self) -> bool:
+        if self.obstacles or any(s.kind is Kind.EACH_STEP and s.sequences for s in self.stages):
+            return False
+        outside = {
+            n for n in self.trace.operations() if n not in self.varying or is_random(n.target)
         }
+        try:
+            with own_autograd():
+                differentiate(whole_step(self.trace, outside), self.trace.batch, (), self.per_row)
+        except CompileError:
+            return False
+        return True
+
+    def explain(self, skipping: bool = False) -> Explanation:
+        return describe(self, skipping)
+
+    def run(self, call: Call, mask: Tensor | None = None) -> tuple[Any, Any]:
+        """The outputs and the final state. A `mask`, if `skips_padding`, says which steps to take."""
+        steps = len(call.sequences[0])
+        layout = Layout(steps, call.batch) if mask is None or mask.all() else PackedLayout(mask)
+        # A varying node has its values at all steps here; any other has its one value.
+        values = input_values(self.trace, call.tensors)
+        values.update({node: layout.pack(values[node]) for node in self.trace.sequences})
         states = {state: values[state] for state in self.trace.states}
         for stage in self.stages:
-            self._run(stage, steps, values, states)
+            self._run(stage, steps, layout, values, states)
             for node in self._spent[stage]:
                 del values[node]
 
-        outputs: list[Tensor] = []
-        for i, node in enumerate(self._outputs):
-            # As in the plain loop, every output is contiguous and shares memory with nothing.
-            computed = node.op == "call_function" and family(node.target) not in MOVEMENTS
-            own = computed or any(node in loop.outputs for loop in self._loops())
-            output = self._all_steps(node, steps, values)
-            fresh = own and node in self.varying and node not in self._outputs[:i]
-            outputs.append(output.contiguous() if fresh else _copy(output))
-        return self.trace.output_structure.unflatten(outputs), list(states.values())
+        outputs = []
+        for node, fresh in zip(self._outputs, self._is_fresh, strict=True):
+            output = layout.unpack(sequence := self._all_steps(node, layout, values))
+            copy = output is sequence and not fresh
+            outputs.append(output.clone(memory_format=torch.contiguous_format) if copy else output)
+        final = call.structures[1].unflatten(states.values())
+        return self.trace.output_structure.unflatten(outputs), final
 
     def _run(
-        self, stage: Stage, steps: int, values: dict[Node, Any], states: dict[Node, Tensor]
+        self,
+        stage: Stage,
+        steps: int,
+        layout: Layout,
+        values: dict[Node, Any],
+        states: dict[Node, Tensor],
     ) -> None:
         if stage.kind is Kind.ONCE:
             run_nodes(stage.nodes, values)
         elif stage.kind is Kind.ALL_STEPS:
             for node in stage.nodes:
-                values[node] = self._over_all_steps(node, values)
+                values[node] = self._over_all_steps(node, layout, values)
         elif stage.kind is Kind.DELAY:
             ((state, after),) = stage.carries.items()
-            sequence = self._all_steps(after, steps, values)
-            values[state] = torch.cat([states[state][None], sequence[:-1]])
-            states[state] = _copy(sequence[-1])
+            sequence = self._all_steps(after, layout, values)
+            values[state], states[state] = layout.delay(states[state], sequence)
         else:
             before = [states[state] for state in stage.carries]
             others = [values[node] for node in (*stage.sequences, *stage.constants)]
             if stage in self.kernels:
-                results = self.kernels[stage](steps, before + others)
-            else:
+                results = self.kernels[stage](layout, before + others)
+            else:  # With a packed layout these are random draws, which padded steps make too.
                 results = _loop_in_pytorch(stage, steps, before, values)
+                results[len(before) :] = map(layout.pack, results[len(before) :])
             states.update(zip(stage.carries, results, strict=False))
             values.update(zip(stage.outputs, results[len(before) :], strict=True))
 
-    def _all_steps(self, node: Node, steps: int, values: dict[Node, Any]) -> Tensor:
-        value = values[node]
-        return value if node in self.varying else value.expand(steps, *value.shape)
+    def _all_steps(self, node: Node, layout: Layout, values: dict[Node, Any]) -> Tensor:
+        return values[node] if node in self.varying else layout.spread(values[node])
 
-    def _over_all_steps(self, node: Node, values: dict[Node, Any]) -> Any:
+    def _over_all_steps(self, node: Node, layout: Layout, values: dict[Node, Any]) -> Any:
         sources = node.all_input_nodes
-        varying = [source for source in sources if source in self.varying]
         if node.target is operator.getitem:
             return apply(node, values)
         if node.target is aten.mm.default and node.args[1] not in self.varying:
             return multiply_steps(*(values[source] for source in sources))
+        moved = self.per_row if isinstance(layout, PackedLayout) else ()
+        mapped = [source for source in sources if source in self.varying or source in moved]
 
         def one_step(*tensors: Tensor) -> Any:
-            return apply(node, {**values, **dict(zip(varying, tensors, strict=True))})
+            return apply(node, {**values, **dict(zip(mapped, tensors, strict=True))})
 
         # Under vmap the operation still sees a single step, so its axes keep their meaning.
-        return torch.vmap(one_step)(*(values[source] for source in varying))
+        return torch.vmap(one_step)(*(self._all_steps(source, layout, values) for source in mapped))
 
 
 def _loop_in_pytorch(
@@ -152,7 +195,3 @@ def _loop_in_pytorch(
     sequences = [values[node] for node in stage.sequences] or [torch.empty(steps, 0, device="cpu")]
     outputs, states = run_eagerly(step, sequences, states, {c: values[c] for c in stage.constants})
     return states + outputs
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    return tensor.clone(memory_format=torch.contiguous_format)

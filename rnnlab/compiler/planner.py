@@ -1,6 +1,7 @@
 """Keeps the plans of one layer, and finds the right one for each call."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -10,8 +11,11 @@ from rnnlab.compiler.eager import Step
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.graph import Trace, same_program
 from rnnlab.compiler.plan import Plan
+from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.rewrite import merge_products, split_products
+from rnnlab.compiler.single_step import StepKernel
 from rnnlab.compiler.trace import Call, trace_step
+from rnnlab.compiler.watch import Watch
 
 MAX_PLANS = 256
 
@@ -24,42 +28,66 @@ class Planner:
     """
 
     def __init__(self) -> None:
-        self._plans: OrderedDict[Any, Plan | CompileError] = OrderedDict()
+        self._made: OrderedDict[Any, Any] = OrderedDict()
+        self._watch: Watch | None = None
 
-    def prepare(
+    def call(
         self, step: Step, module: nn.Module, sequences: Any, state: Any, constants: Any
-    ) -> tuple[Plan, Call]:
-        """Raises `CompileError` if the step cannot be traced."""
-        call = Call.of(step, module, sequences, state, constants)
-        plan = self._plan(call, call.key(), call.batch)
-        if isinstance(plan, CompileError):
-            raise CompileError(str(plan))
-        return plan, call
+    ) -> Call:
+        watch = self._watch
+        if watch is None or watch.root is not module or not watch.holds():
+            self._watch = watch = Watch(module)
+        return Call.of(step, watch, sequences, state, constants)
 
-    def _plan(self, call: Call, key: Any, batch: int) -> Plan | CompileError:
-        # Taking the plan out and putting it back makes it the most recent.
-        plan = self._plans.pop((key, batch), None) or self._make(call, key, batch)
-        self._plans[key, batch] = plan
-        if len(self._plans) > MAX_PLANS:
-            self._plans.popitem(last=False)
+    def plan(self, call: Call) -> Plan:
+        """Raises `CompileError` if the step cannot be traced."""
+        plan = self._cached(_plan, call, call.batch)
+        if isinstance(plan, str):
+            raise CompileError(plan)
         return plan
 
-    def _make(self, call: Call, key: Any, batch: int) -> Plan | CompileError:
-        try:
-            trace = _trace(call, batch)
-            if batch != (probe := _probe_size(call)):
-                twin = self._plan(call, key, probe)
-                if isinstance(twin, Plan) and same_program(trace, twin.trace):
-                    return Plan(trace, twin)
-            if not same_program(trace, _trace(call, batch)):
-                raise CompileError("two steps on the same inputs ran different operations")
-            return Plan(trace)
-        except CompileError as error:
-            return CompileError(str(error))  # Without the traceback, which holds tensors.
+    def step_kernel(self, call: Call) -> StepKernel | None:
+        kernel = self._cached(_step_kernel, call, call.batch)
+        return None if isinstance(kernel, str) or not kernel.bind(call) else kernel
+
+    def _cached(self, make: Callable[..., Any], call: Call, batch: int) -> Any:
+        """What `make` returns, or the message of its `CompileError`."""
+        key = make, call.watch.key, call.key(), batch
+        result = self._made.pop(key, None)  # Putting it back makes it the most recent.
+        if result is None:
+            try:
+                result = make(self, call, batch)
+            except CompileError as error:
+                result = str(error)
+        self._made[key] = result
+        if len(self._made) > MAX_PLANS:
+            self._made.popitem(last=False)
+        return result
 
 
-def _trace(call: Call, batch: int) -> Trace:
+def _plan(planner: Planner, call: Call, batch: int) -> Plan:
+    trace = _rewritten(trace_step(call, batch))
+    if batch != (probe := _probe_size(call)):
+        twin = planner._cached(_plan, call, probe)
+        if isinstance(twin, Plan) and same_program(trace, twin.trace):
+            return Plan(trace, twin)
+    return Plan(_rewritten(_trace_twice(call, batch)))
+
+
+def _step_kernel(planner: Planner, call: Call, batch: int) -> StepKernel:
+    trace = _trace_twice(call, batch)
+    with own_autograd():
+        return StepKernel(trace, call)
+
+
+def _trace_twice(call: Call, batch: int) -> Trace:
     trace = trace_step(call, batch)
+    if not same_program(trace, trace_step(call, batch)):
+        raise CompileError("two steps on the same inputs ran different operations")
+    return trace
+
+
+def _rewritten(trace: Trace) -> Trace:
     split_products(trace)
     merge_products(trace)
     return trace
@@ -67,7 +95,5 @@ def _trace(call: Call, batch: int) -> Trace:
 
 def _probe_size(call: Call) -> int:
     shapes = [t.shape[2:] for t in call.sequences] + [t.shape[1:] for t in call.states]
-    extents = {
-        extent for shape in shapes + [t.shape for t in call.watch.tensors] for extent in shape
-    }
-    return next(size for size in count(7, step=2) if size not in extents)
+    shapes += [t.shape for t in call.watch.tensors]
+    return next(size for size in count(7, step=2) if not any(size in shape for shape in shapes))

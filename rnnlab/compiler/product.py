@@ -10,7 +10,8 @@ from rnnlab.kernels.cpu.matmul import matmul
 
 def multiply_steps(sequence: Tensor, weight: Tensor) -> Tensor:
     """`[time, rows, depth] @ [depth, width]`, as one product."""
-    return _Product.apply(sequence.flatten(0, 1), weight).unflatten(0, sequence.shape[:2])
+    multiply = torch.mm if weight.is_complex() else _multiply
+    return multiply(sequence.flatten(0, 1), weight).unflatten(0, sequence.shape[:2])
 
 
 def weight_gradient(operand: Tensor, grad: Tensor, weight: Tensor) -> Tensor:

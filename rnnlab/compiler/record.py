@@ -5,7 +5,8 @@
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,7 +18,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.graph import Spec
-from rnnlab.compiler.operations import aten, decompose, draw, family, is_random, name_of
+from rnnlab.compiler.operations import (
+    aten,
+    decompose,
+    draw,
+    family,
+    is_batchable,
+    is_random,
+    name_of,
+)
 
 _COPIES = {aten.clone, aten.alias}
 _RESHAPES = {aten.view.default, aten._unsafe_view.default, aten._reshape_alias.default}
@@ -201,6 +210,7 @@ class Recorder(TorchDispatchMode):
         args, kwargs = map_aggregate((tuple(args), kwargs or {}), self._argument)
         node = self.graph.call_function(target, args, kwargs)
         node.meta.update(origin=self.find_origin(), part_of=self._outermost or target)
+        node.meta["dense"] = not is_batchable(node) and family(target) is not aten.full
         return node
 
     def _argument(self, value: Any) -> Any:
@@ -220,6 +230,14 @@ class Recorder(TorchDispatchMode):
         elif isinstance(result, tuple | list):
             for position, part in enumerate(result):
                 self._bind(part, self._add(operator.getitem, (node, position)))
+
+
+@contextmanager
+def own_autograd(grad: bool = True) -> Iterator[None]:
+    """Keeps a trace apart from the caller's inference mode and checkpointing."""
+    keep = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+    with torch.inference_mode(False), torch.set_grad_enabled(grad), keep:
+        yield
 
 
 def _storage(tensor: Tensor) -> int:

@@ -33,6 +33,10 @@ class Stage:
     outputs: list[Node] = field(default_factory=list)
 
     @property
+    def inputs(self) -> list[Node]:
+        return [*self.carries, *self.sequences, *self.constants]
+
+    @property
     def weights(self) -> list[Node]:
         """The constants that are the right operand of a matrix product."""
         operands = [node.args[1] for node in self.nodes if node.target is aten.mm.default]
@@ -97,6 +101,17 @@ def schedule(trace: Trace, bare: Collection[Node] = ()) -> list[Stage]:
 
     once = Stage(Kind.ONCE, [node for node in trace.operations() if node not in varying])
     return [once, *(_connect(trace, stage, varying) for stage in in_order())]
+
+
+def whole_step(trace: Trace, outside: Collection[Node]) -> Stage:
+    """The step as one loop that hoists nothing, but takes the nodes `outside` as its inputs."""
+    nodes = [node for node in trace.operations() if node not in outside]
+    stage = _connect(trace, Stage(Kind.LOOP, trace.states + nodes, trace.next), trace.varying())
+    stage.outputs = trace.outputs
+    for node in stage.outputs:
+        if node not in (*stage.nodes, *stage.inputs):
+            (stage.sequences if node in trace.varying() else stage.constants).append(node)
+    return stage
 
 
 def _sources(trace: Trace, node: Node, varying: set[Node]) -> list[Node]:

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import TreeSpec, tree_flatten
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves
 
 from rnnlab.compiler.eager import Step
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.graph import Trace
 from rnnlab.compiler.operations import is_random
-from rnnlab.compiler.record import Recorder
+from rnnlab.compiler.record import Recorder, own_autograd
 from rnnlab.compiler.watch import Watch, describe, without_side_effects
 
 
@@ -23,7 +23,6 @@ class Call:
     """A step function, the module that it reads, and its arguments as flat lists of tensors."""
 
     step: Step
-    module: nn.Module
     sequences: list[Tensor]
     states: list[Tensor]
     constants: list[Tensor]
@@ -31,9 +30,7 @@ class Call:
     watch: Watch
 
     @classmethod
-    def of(
-        cls, step: Step, module: nn.Module, sequences: Any, state: Any, constants: Any
-    ) -> "Call":
+    def of(cls, step: Step, watch: Watch, sequences: Any, state: Any, constants: Any) -> "Call":
         leaves, structures = zip(*map(tree_flatten, (sequences, state, constants)), strict=True)
         batch = leaves[0][0].shape[1]
         for leaf in leaves[1] + leaves[2]:
@@ -41,32 +38,35 @@ class Call:
                 raise CompileError("its state holds something other than batch-first tensors")
         if not batch:
             raise CompileError("the batch is empty")
-        return cls(step, module, leaves[0], leaves[1], leaves[2], structures, Watch(module))
+        return cls(step, leaves[0], leaves[1], leaves[2], structures, watch)
 
     @property
     def batch(self) -> int:
         return self.sequences[0].shape[1]
 
     @property
+    def arguments(self) -> list[Tensor]:
+        return [*self.sequences, *self.states, *self.constants]
+
+    @property
     def tensors(self) -> list[Tensor]:
-        return [*self.sequences, *self.states, *self.constants, *self.watch.tensors]
+        return self.arguments + self.watch.tensors
 
     def key(self) -> tuple[Any, ...]:
-        """All that a trace depends on, but for the batch size."""
+        """All that a trace depends on, but for the batch size and the watch's own key."""
         steps = [(shape[2:], *rest) for shape, *rest in map(describe, self.sequences)]
         states = [(shape[1:], dtype) for shape, dtype, _ in map(describe, self.states)]
         constants = [(shape[1:], *rest) for shape, *rest in map(describe, self.constants)]
         modes = torch.is_grad_enabled(), torch.get_default_dtype()
-        return self.watch.key, self.structures, modes, *steps, *states, *constants
+        return self.structures, modes, *steps, *states, *constants
 
 
 def trace_step(call: Call, batch: int) -> Trace:
     """Runs the step once, on `batch` rows taken from the call, and leaves no mark of having run."""
-    grad_enabled = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
+    with own_autograd(torch.is_grad_enabled()):
         recorder = Recorder()
         try:
-            with without_side_effects(call.module):
+            with without_side_effects(call.watch.root):
                 return _record_step(call, batch, recorder)
         except CompileError:
             raise
@@ -78,7 +78,7 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
     rows = torch.arange(batch, device="cpu") % call.batch
 
     def example(tensor: Tensor, requires_grad: bool) -> Tensor:
-        return tensor.detach()[rows].requires_grad_(requires_grad)
+        return tensor.detach()[rows].contiguous().requires_grad_(requires_grad)
 
     groups = (
         [example(sequence[0], sequence.requires_grad) for sequence in call.sequences],
@@ -138,7 +138,10 @@ class _EscapeGuard(TorchFunctionMode):
     NAMES = frozenset(
         {"numpy", "tolist", "__array__", "__dlpack__", "__repr__", "__format__", "data_ptr"}
         | {"register_hook", "retain_grad", "backward", "grad", "__set__", "requires_grad_"}
+        | {"item", "__float__", "__int__", "__index__"}
     )
+
+    CONSTRUCTORS = "tensor", "as_tensor", "asarray", "new_tensor"
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
@@ -148,4 +151,7 @@ class _EscapeGuard(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in self.NAMES:
             self.recorder.refuse(f"it uses {name.strip('_')}, which must run at every step")
+        lists = [arg for arg in args if isinstance(arg, list | tuple)]
+        if name in self.CONSTRUCTORS and any(isinstance(v, Tensor) for v in tree_leaves(lists)):
+            self.recorder.refuse(f"{name} copies the values of tensors into a constant")
         return func(*args, **(kwargs or {}))

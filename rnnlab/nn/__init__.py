@@ -1,18 +1,43 @@
 """rnnlab's layers. They are ordinary PyTorch modules, and need neither Hydra nor Lightning."""
 
 from rnnlab.compiler import CompileError, Explanation
-from rnnlab.nn.cells import Cell, GRUCell, LSTMCell, LSTMState, RNNCell
+from rnnlab.nn.bidirectional import Bidirectional
+from rnnlab.nn.cells import (
+    Cell,
+    ConvLSTMCell,
+    GRUCell,
+    LSTMCell,
+    LSTMState,
+    MinGRUCell,
+    MuFuRuCell,
+    NormStabilizer,
+    RNNCell,
+    SLSTMCell,
+    SLSTMState,
+)
+from rnnlab.nn.decoder import LastStep, RecurrentDecoder
+from rnnlab.nn.draws import drawn
 from rnnlab.nn.graph import Graph, GraphCell, GraphError
-from rnnlab.nn.parts import Parts, holds_recurrence, run_layer
+from rnnlab.nn.padding import mask_from_lengths
+from rnnlab.nn.parts import Parts, check_causal, holds_recurrence, run_layer
 from rnnlab.nn.recurrent import BACKENDS, Recurrent, set_backend
+from rnnlab.nn.samplers import BernoulliSampler, CategoricalSampler, NormalSampler, Sampler
 from rnnlab.nn.sequential import Sequential
 from rnnlab.nn.stack import MultiRNNCell
+from rnnlab.nn.stateful import Stateful
+from rnnlab.nn.tape import Tape
 from rnnlab.nn.vecs_to_vecs import VecsToVecs
+from rnnlab.nn.weights import initialize, regularize, reinitialize, weight_penalty
+from rnnlab.nn.wrappers import LockedDropout, Residual, VariationalDropout, WeightDropout, Zoneout
 
 __all__ = [
     "BACKENDS",
+    "BernoulliSampler",
+    "Bidirectional",
+    "CategoricalSampler",
     "Cell",
     "CompileError",
+    "ConvLSTMCell",
     "Explanation",
     "GRUCell",
     "Graph",
@@ -20,13 +45,36 @@ __all__ = [
     "GraphError",
     "LSTMCell",
     "LSTMState",
+    "LastStep",
+    "LockedDropout",
+    "MinGRUCell",
+    "MuFuRuCell",
     "MultiRNNCell",
+    "NormStabilizer",
+    "NormalSampler",
     "Parts",
     "RNNCell",
     "Recurrent",
+    "RecurrentDecoder",
+    "Residual",
+    "SLSTMCell",
+    "SLSTMState",
+    "Sampler",
     "Sequential",
+    "Stateful",
+    "Tape",
+    "VariationalDropout",
     "VecsToVecs",
+    "WeightDropout",
+    "Zoneout",
+    "check_causal",
+    "drawn",
     "holds_recurrence",
+    "initialize",
+    "mask_from_lengths",
+    "regularize",
+    "reinitialize",
     "run_layer",
     "set_backend",
+    "weight_penalty",
 ]

@@ -1,27 +1,36 @@
 """Chooses how a layer's loop runs. The rules are fixed, never timed, so that runs repeat."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from rnnlab.compiler import CompileError, Explanation, run_eagerly
-from rnnlab.compiler.eager import Step
 from rnnlab.compiler.modes import active_mode
-from rnnlab.nn.cells.base import Cell, State
-from rnnlab.nn.state import first_tensor
+from rnnlab.nn.cells.base import State
+from rnnlab.nn.loop import Loop, restart
+from rnnlab.nn.padding import postpone
+from rnnlab.nn.state import first_tensor, select
 
 BACKENDS = ("auto", "compiled", "eager")
 
 # On fewer steps, checking the plan and packing the weights cost more than the plain loop does.
 MIN_COMPILED_STEPS = 3
 
-Choice = tuple[Callable[[], tuple[Any, State]], Callable[[], Explanation]]
+
+class Choice(NamedTuple):
+    run: Callable[[], tuple[Any, State]]
+    explain: Callable[[], Explanation]
 
 
 class Chooser:
     """Holds a layer's plans, from the first time that it needs one."""
+
+    watched = False  # Plans change without changing what the layer computes.
 
     def __init__(self) -> None:
         self._planner: Any = None
@@ -29,45 +38,96 @@ class Chooser:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Chooser, ()  # A copy of a layer makes its own plans.
 
-    def choose(
-        self, backend: str, step: Step, cell: Cell, sequences: dict[str, Any], *rest: State
-    ) -> Choice:
-        """Functions that run the loop and explain it. `rest` is the state and the constants."""
-
-        def eagerly(reason: str) -> Choice:
-            return partial(run_eagerly, step, sequences, *rest), lambda: Explanation(
-                "eager", reason
-            )
-
+    def choose(self, backend: str, loop: Loop) -> Choice:
         if backend == "eager":
-            return eagerly("it was asked for")
-        x, mode = sequences["x"], active_mode()
-        if backend == "auto" and mode is None:
-            if len(sequences) == 1 and isinstance(x, Tensor) and (kernel := cell.library_kernel(x)):
-                reason = "PyTorch's own kernel is faster at this size"
-                return partial(kernel, x, rest[0]), lambda: Explanation("library", reason)
-            if len(first_tensor(x)) < MIN_COMPILED_STEPS:
-                return eagerly(f"on fewer than {MIN_COMPILED_STEPS} steps the plain loop is faster")
-
-        # These bring in Numba, which a program that only runs eagerly should not wait for.
-        from rnnlab.compiler.describe import describe
-        from rnnlab.compiler.planner import Planner
-
-        self._planner = self._planner or Planner()
+            return _eagerly(loop, "it was asked for")
         try:
-            if mode is not None:
+            if mode := active_mode():
                 raise CompileError(f"generated code does not run under {mode}")
-            plan, call = self._planner.prepare(step, cell, sequences, *rest)
-            if backend == "compiled" and plan.obstacles:
-                raise CompileError("; ".join(plan.obstacles.values()))
+            if backend == "auto" and (choice := self._shortcut(loop)):
+                return choice
+            return self._skipping_padding(loop) or self._planned(loop, backend == "compiled")
         except CompileError as error:
             if backend == "auto":
-                return eagerly(str(error))
-            remedy = "Use backend='auto' or backend='eager'."
-            raise CompileError(f"Cannot fuse {type(cell).__name__}: {error}. {remedy}") from None
+                return _eagerly(loop, str(error))
+            name, remedy = type(loop.cell).__name__, "Use backend='auto' or backend='eager'."
+            raise CompileError(f"Cannot fuse {name}: {error}. {remedy}") from None
+
+    def stepper(self, loop: Loop, layer: nn.Module) -> Any:
+        """A `Stepper` that starts from the loop's state and lasts while `layer` is unchanged."""
+        with suppress(CompileError):
+            if active_mode() is None and (
+                kernel := self.planner.step_kernel(call := self._call(loop))
+            ):
+                return kernel.stepper(call, layer, lambda outputs: outputs[0])
+        return None
+
+    @property
+    def planner(self) -> Any:
+        if self._planner is None:
+            # This brings in Numba, which a program that only runs eagerly should not wait for.
+            from rnnlab.compiler.planner import Planner
+
+            self._planner = Planner()
+        return self._planner
+
+    def _call(self, loop: Loop) -> Any:
+        return self.planner.call(loop.step, loop.cell, loop.sequences, loop.state, loop.constants)
+
+    def _shortcut(self, loop: Loop) -> Choice | None:
+        """The cases in which something beats a planned loop."""
+        x = loop.sequences["x"]
+        steps, plain = len(first_tensor(x)), len(loop.sequences) == 1 and isinstance(x, Tensor)
+        single = steps == 1 and "mask" not in loop.sequences and not torch.is_grad_enabled()
+        if single and (step := self.planner.step_kernel(call := self._call(loop))):
+            return Choice(partial(step.run, call), step.explain)
+        if plain and "states" not in loop.constants and (kernel := loop.cell.library_kernel(x)):
+
+            def run_library() -> tuple[Any, State]:
+                y, state = kernel(x, loop.state)
+                return (y, {}), state
+
+            reason = "PyTorch's own kernel is faster at this size"
+            return Choice(run_library, partial(Explanation, "library", reason))
+        if steps < MIN_COMPILED_STEPS:
+            return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")
+        return None
+
+    def _skipping_padding(self, loop: Loop) -> Choice | None:
+        """Runs the unmasked step on the real steps alone, if its rows do not affect each other."""
+        events = dict(loop.sequences)
+        x, mask = events.pop("x"), events.pop("mask", None)
+        if mask is None or not mask.is_cpu or not mask.any():
+            return None
+        events, at_end = postpone(mask, events) if events else ({}, {})
+        call = self._call(replace(loop, sequences={"x": x, **events}))
+        plan = self.planner.plan(call)
+        if not plan.skips_padding():
+            return None
 
         def run() -> tuple[Any, State]:
-            outputs, state = plan(call.tensors)
-            return outputs, call.structures[1].unflatten(state)
+            outputs, state = plan.run(call, mask)
+            return outputs, restart(at_end, state, loop.constants)
 
-        return run, partial(describe, plan)
+        return Choice(run, partial(plan.explain, skipping=True))
+
+    def _planned(self, loop: Loop, strict: bool) -> Choice:
+        call = self._call(_without_padding_values(loop))
+        plan = self.planner.plan(call)
+        if strict and plan.obstacles:
+            raise CompileError("; ".join(plan.obstacles.values()))
+        return Choice(partial(plan.run, call), plan.explain)
+
+
+def _eagerly(loop: Loop, reason: str) -> Choice:
+    loop = _without_padding_values(loop)
+    run = partial(run_eagerly, loop.step, loop.sequences, loop.state, loop.constants)
+    return Choice(run, partial(Explanation, "eager", reason))
+
+
+def _without_padding_values(loop: Loop) -> Loop:
+    """A NaN in the padding would reach the weights' gradients as 0 * NaN."""
+    if "mask" not in loop.sequences:
+        return loop
+    x = select(loop.sequences["mask"], loop.sequences["x"])
+    return replace(loop, sequences={**loop.sequences, "x": x})

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from rnnlab.nn.cells.base import State
 
@@ -29,6 +29,12 @@ class Parts(nn.Module):
         self._modules[name] = module
         if name == "forward":  # `get_submodule` goes through getattr, and Parts is never called.
             vars(self)[name] = module
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "training":  # Or a part of that name would be taken for the target.
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def __getitem__(self, key: str | int) -> Any:
         return list(self)[key] if isinstance(key, int) else self._modules[key]
@@ -56,15 +62,35 @@ def run_layer(
     module: nn.Module,
     *inputs: Any,
     state: State = None,
-    mask: Tensor | None = None,
-    reset: Tensor | None = None,
+    **padding: Any,
 ) -> tuple[Any, State]:
-    """Call any layer and return `(y, state)`. One without recurrence sees its inputs alone."""
+    """Call any layer and return `(y, state)`. One without recurrence sees its inputs alone.
+
+    `padding` is any of `mask`, `reset` and `lengths`.
+    """
     if not holds_recurrence(module):
         return module(*inputs), None
     x = inputs[0] if len(inputs) == 1 else inputs
-    y, state = module(x, state=state, mask=mask, reset=reset)
+    y, state = module(x, state=state, **{k: v for k, v in padding.items() if v is not None})
     return y, state
+
+
+def is_batch_first(model: nn.Module) -> bool:
+    """The layout of the recurrent layers in `model`, which must agree on it."""
+    layers = (module for module in model.modules() if holds_recurrence(module))
+    layouts = {vars(layer)["batch_first"] for layer in layers if "batch_first" in vars(layer)}
+    if len(layouts) > 1:
+        raise ValueError("Some of the recurrent layers are batch_first, and some are not")
+    return any(layouts)
+
+
+def check_causal(model: nn.Module, use: str) -> None:
+    """Refuses a model whose output at one step depends on later steps."""
+    for name, module in model.named_modules(prefix="model"):
+        if getattr(module, "reads_ahead", False):
+            raise ValueError(
+                f"{name}: a {type(module).__name__} reads later steps, which {use} must not"
+            )
 
 
 def states_by_name(state: State, names: Iterable[str]) -> Mapping[str, State]:

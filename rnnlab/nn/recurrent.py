@@ -1,50 +1,78 @@
 """The loop over time."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
+from torch.utils._pytree import tree_map, tree_map_only
 
 from rnnlab.compiler import Explanation
-from rnnlab.nn.backend import BACKENDS, Choice, Chooser
+from rnnlab.nn.backend import BACKENDS, Chooser
 from rnnlab.nn.cells.base import Cell, State
-from rnnlab.nn.convert import cell_from_torch
-from rnnlab.nn.state import conform, first_tensor, select, suit
+from rnnlab.nn.convert import layer_from_torch
+from rnnlab.nn.draws import needs_seed, new_seed
+from rnnlab.nn.initial_state import LearnedState
+from rnnlab.nn.loop import Loop
+from rnnlab.nn.padding import Lengths, checked_flags, pack_like, swap_axes, zero_rows
+from rnnlab.nn.scope import scope
+from rnnlab.nn.state import conform, first_tensor, suit
+from rnnlab.nn.tape import report
+from rnnlab.nn.window import too_old
 
 
 class Recurrent(nn.Module):
     """Runs a cell over a `[time, batch, ...]` sequence and returns `(outputs, final_state)`.
 
     `mask` and `reset` are boolean `[time, batch]`. Where `reset` is true, the row starts the step
-    from the cell's initial state. Where `mask` is false, the input is ignored, the output is zero
-    and the state is held.
+    from the initial state. Where `mask` is false, the input is ignored, the output is zero and the
+    state is held. `lengths`, or a `PackedSequence` as the input, stand for a mask.
 
     `backend` is `eager`, the plain loop that defines what is right; `compiled`, which raises
     `CompileError` where it cannot fuse the cell; or `auto`, the fastest way that works.
+    `batch_first` applies to inputs, outputs, masks and resets. With `mask_zero`, an all-zero input
+    gives a zero output and zeroes the state. With `return_states`, the outputs are the pair
+    `(outputs, the state after every step)`.
 
     >>> from rnnlab.nn import GRUCell
     >>> layer = Recurrent(GRUCell(3, 5), backend="eager")
-    >>> y, h = layer(torch.ones(7, 2, 3))
+    >>> y, h = layer(torch.ones(7, 2, 3), lengths=[7, 4])
     >>> y.shape, h.shape
     (torch.Size([7, 2, 5]), torch.Size([2, 5]))
     """
 
     holds_recurrence = True
 
-    def __init__(self, cell: Cell, backend: str = "auto") -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        backend: str = "auto",
+        batch_first: bool = False,
+        mask_zero: bool = False,
+        return_states: bool = False,
+        learn_initial_state: bool = False,
+    ) -> None:
         super().__init__()
         if not isinstance(cell, Cell):
             hint = "; see Recurrent.from_torch" if isinstance(cell, nn.RNNBase) else ""
             raise TypeError(f"Expected a Cell, got {type(cell).__name__}{hint}")
         self.cell = cell
         self.backend = backend
+        self.batch_first = batch_first
+        self.mask_zero = mask_zero
+        self.return_states = return_states
+        self.learned_state = LearnedState(cell) if learn_initial_state else None
         self._chooser = Chooser()
 
     @classmethod
-    def from_torch(cls, module: nn.RNNBase, backend: str = "auto") -> "Recurrent":
-        """A layer with a copy of the weights of a `torch.nn.LSTM`, `GRU` or `RNN`."""
-        return cls(cell_from_torch(module), backend).train(module.training)
+    def from_torch(cls, module: nn.RNNBase, backend: str = "auto") -> Any:
+        """A layer with a copy of the weights of a `torch.nn.LSTM`, `GRU` or `RNN`.
+
+        A bidirectional module gives a `Bidirectional`, or with several layers a `Sequential`.
+        """
+        layer = layer_from_torch(module, lambda cell: cls(cell, backend, module.batch_first))
+        return layer.train(module.training)
 
     @property
     def backend(self) -> str:
@@ -56,43 +84,98 @@ class Recurrent(nn.Module):
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}")
         self._backend = name
 
+    def initial_state(self, batch_size: int) -> State:
+        state = self.cell.initial_state(batch_size)
+        return state if self.learned_state is None else self.learned_state(state)
+
     def forward(
-        self, x: Any, state: State = None, mask: Tensor | None = None, reset: Tensor | None = None
+        self,
+        x: Any,
+        state: State = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
+        lengths: Lengths | None = None,
     ) -> tuple[Any, State]:
         if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
             # `torch.compile` would unroll the loop, and compile again for every length.
-            return torch.compiler.disable(self.forward)(x, state, mask, reset)
-        run, _ = self._choose(x, state, mask, reset)
-        return run()
+            return torch.compiler.disable(Recurrent.forward)(self, x, state, mask, reset, lengths)
+        loop = self.loop(x, state, mask, reset, lengths)
+        old_steps = 0 if scope.stream is None else scope.stream.old_steps(loop.sequences["x"])
+        (y, terms), state = self._run_cut(loop, old_steps) if old_steps else self._run(loop)
+        report(terms)
+        if isinstance(x, PackedSequence):
+            return pack_like(y, x), state
+        return swap_axes(y) if self.batch_first else y, state
 
-    def explain(
-        self, x: Any, state: State = None, mask: Tensor | None = None, reset: Tensor | None = None
-    ) -> Explanation:
+    def explain(self, x: Any, *args: Any, **kwargs: Any) -> Explanation:
         """How a call with these arguments runs, and why."""
-        _, explain = self._choose(x, state, mask, reset)
-        return explain()
+        with torch.random.fork_rng(devices=[]):
+            return self._chooser.choose(self.backend, self.loop(x, *args, **kwargs)).explain()
 
-    def _choose(self, x: Any, state: State, mask: Tensor | None, reset: Tensor | None) -> Choice:
+    def loop(
+        self,
+        x: Any,
+        state: State = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
+        lengths: Lengths | None = None,
+    ) -> Loop:
+        """The arguments of a call, checked and brought to one form."""
+        if isinstance(x, PackedSequence):
+            if lengths is not None:
+                raise ValueError("A PackedSequence has its own lengths")
+            x, lengths = pad_packed_sequence(x)
+        elif self.batch_first:
+            x = swap_axes(x)
         like = first_tensor(x)
-        initial = suit(self.cell.initial_state(like.shape[1]), like)
-        sequences = {"x": x}
-        for name, flags in (("mask", mask), ("reset", reset)):
-            if flags is None:
-                continue
-            if flags.dtype != torch.bool or flags.shape != like.shape[:2]:
-                raise ValueError(
-                    f"{name} must be boolean [time, batch] = {list(like.shape[:2])}, "
-                    f"got {flags.dtype} with the shape {list(flags.shape)}"
-                )
-            sequences[name] = flags.to(like.device)
-        if mask is not None:
-            # A NaN in the padding would reach the weights' gradients as 0 * NaN.
-            sequences["x"] = select(sequences["mask"], x)
-        arguments = sequences, conform(state, initial), () if reset is None else initial
-        return self._chooser.choose(self.backend, partial(_step, self.cell), self.cell, *arguments)
+        sequences = {"x": x, **checked_flags(like, self.batch_first, mask, reset, lengths)}
+        if self.mask_zero:
+            padding, real = zero_rows(x), sequences.get("mask", True)
+            sequences.update(clear=padding & real, mask=~padding & real)
+
+        initial = self._start(like)
+        constants: dict[str, Any] = {"initial": initial} if reset is not None else {}
+        if self.return_states:
+            constants["states"] = ()
+        if scope.tape is not None:
+            constants["tape"] = ()
+        if needs_seed(self.cell):
+            seed = new_seed() if scope.stream is None else scope.stream.seed()
+            constants["seed"] = seed.expand(like.shape[1])
+        return Loop(self.cell, sequences, conform(state, initial), constants)
+
+    def stepper(self, x: Any, state: State) -> Any:
+        """A kernel that goes on from `state` on further steps like `x`, or None. No gradients."""
+        if self._backend == "eager" or self.mask_zero or not isinstance(x, Tensor):
+            return None
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            loop = self.loop(x, state)
+            return None if loop.constants.keys() - {"states"} else self._chooser.stepper(loop, self)
+
+    def _start(self, x: Tensor) -> State:
+        return suit(self.initial_state(x.shape[1]), x)
+
+    def _run(self, loop: Loop) -> tuple[Any, State]:
+        return self._chooser.choose(self._backend, loop).run()
+
+    def _run_cut(self, loop: Loop, old_steps: int) -> tuple[Any, State]:
+        """Runs the first steps with no gradient, and the rest from the state that they reach."""
+
+        def part(steps: slice, state: State) -> Loop:
+            sequences = tree_map(lambda sequence: sequence[steps], loop.sequences)
+            return replace(loop, sequences=sequences, state=state)
+
+        with torch.no_grad():
+            old, state = self._run(part(slice(old_steps), loop.state))
+        state = tree_map_only(Tensor, Tensor.detach, state)
+        new, state = self._run(part(slice(old_steps, None), state))
+        return tree_map(lambda a, b: torch.cat([too_old(a), b]), old, new), state
 
     def extra_repr(self) -> str:
-        return f"backend={self.backend!r}"
+        options = (
+            name for name in ("batch_first", "mask_zero", "return_states") if vars(self)[name]
+        )
+        return ", ".join([f"backend={self.backend!r}", *(f"{name}=True" for name in options)])
 
 
 def set_backend(model: nn.Module, backend: str) -> None:
@@ -100,17 +183,3 @@ def set_backend(model: nn.Module, backend: str) -> None:
     for module in model.modules():
         if isinstance(module, Recurrent):
             module.backend = backend
-
-
-def _step(cell: Cell, inputs: dict[str, Any], state: State, initial: State) -> tuple[Any, State]:
-    """One step, with its mask and reset. Every back end runs or traces this function."""
-    if "reset" in inputs:
-        state = select(inputs["reset"], initial, state)
-    result = cell(inputs["x"], state)
-    if not isinstance(result, tuple) or len(result) != 2:
-        raise TypeError(f"{type(cell).__name__}.forward must return (output, next_state)")
-    output, after = result
-    if "mask" in inputs:
-        output = select(inputs["mask"], output)
-        after = select(inputs["mask"], conform(after, state, "the next state"), state)
-    return output, after

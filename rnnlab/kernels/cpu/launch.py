@@ -63,14 +63,14 @@ class Kernel:
 
     def __call__(self, *arguments: Tensor | int, threads: int = 1, parts: int = 0) -> None:
         """Runs all `parts` (by default one for each thread) and returns when they are done."""
+        self.prepare(*arguments)(threads, parts)
+
+    def prepare(self, *arguments: Tensor | int) -> "Launch":
         kinds = tuple([None if isinstance(a, int) else a.dtype for a in arguments])
         entry = self._entries.get(kinds) or self._entries.setdefault(kinds, self._compile(kinds))
-        words = array("q", [0, parts or threads])
-        words.extend([a if isinstance(a, int) else a.data_ptr() for a in arguments])
-        if threads == 1:
-            entry(words.buffer_info()[0])
-        else:
-            _run_team(entry, words.buffer_info()[0], threads, 0)
+        return Launch(
+            entry, [0, 0, *[a if isinstance(a, int) else a.data_ptr() for a in arguments]]
+        )
 
     def _compile(self, kinds: Sequence[torch.dtype | None]) -> Any:
         arguments = ", ".join(
@@ -79,6 +79,31 @@ class Kernel:
         )
         module = load_module(self.source + _ENTRY.format(name=self.name, arguments=arguments))
         return _Entry(module.entry.address)
+
+
+class Launch:
+    """A kernel with its arguments, for calling many times. The tensors are the caller's to keep."""
+
+    __slots__ = "_entry", "_words"
+
+    def __init__(self, entry: Any, words: Sequence[int]) -> None:
+        self._entry = entry
+        self._words = array("q", words)  # The next part, the number of parts, the arguments.
+
+    def __copy__(self) -> "Launch":
+        return Launch(self._entry, self._words)
+
+    def point(self, position: int, tensor: Tensor) -> None:
+        """Replaces an argument by a tensor of the same dtype."""
+        self._words[2 + position] = tensor.data_ptr()
+
+    def __call__(self, threads: int = 1, parts: int = 0) -> None:
+        words = self._words
+        words[0], words[1] = 0, parts or threads
+        if threads == 1:
+            self._entry(words.buffer_info()[0])
+        else:
+            _run_team(self._entry, words.buffer_info()[0], threads, 0)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -112,6 +112,11 @@ def log1p(x: Lanes) -> Lanes:
 
 
 @vector_function
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return a.times_plus(b, c)
+
+
+@vector_function
 def sqrt(x: Lanes) -> Lanes:
     return x.intrinsic("sqrt")
 

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rnnlab.nn.cells.base import ClassicCell, SequenceFunction
+from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, optionally
 
 # From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width, given at least this
 # many rows over all steps to repay its fixed cost of 0.1 ms.
@@ -23,14 +23,16 @@ class LSTMState(NamedTuple):
 
 
 class LSTMCell(ClassicCell):
-    """The LSTM of Hochreiter and Schmidhuber (1997) with a forget gate, as `torch.nn.LSTMCell`.
+    """The LSTM of Hochreiter and Schmidhuber (1997). With no options it is `torch.nn.LSTMCell`.
 
         i, f, g, o = N(W_ih x) + N(W_hh h) + b_ih + b_hh
-        c' = sigmoid(f) * c + sigmoid(i) * tanh(g)
-        h' = sigmoid(o) * tanh(N(c'))
+        c' = sigmoid(f + p_f * c + forget_bias) * c + sigmoid(i + p_i * c) * tanh(g)
+        h' = W_hr (sigmoid(o + p_o * c') * tanh(N(c')))
 
     `N` is the identity or, with `layer_norm`, a layer normalisation (Ba et al., 2016): three
     separate ones, with a gain each and a shift for `c'` alone, since the gates have a bias.
+    `peepholes` adds the vectors `p` (Gers and Schmidhuber, 2000), and `projection_size` the matrix
+    `W_hr` (Sak et al., 2014). `forget_bias` is a constant, so it outlives any initialisation.
 
     >>> cell = LSTMCell(3, 5, layer_norm=True)
     >>> output, state = cell(torch.ones(2, 3), cell.initial_state(2))
@@ -39,37 +41,51 @@ class LSTMCell(ClassicCell):
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, layer_norm: bool = False
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        layer_norm: bool = False,
+        peepholes: bool = False,
+        projection_size: int | None = None,
+        forget_bias: float = 0.0,
     ) -> None:
-        super().__init__(input_size, hidden_size, gates=4, bias=bias)
+        if projection_size is not None:
+            check_sizes(projection_size=projection_size)
+        super().__init__(input_size, hidden_size, gates=4, bias=bias, h_size=projection_size)
+        self.forget_bias = forget_bias
+        self.projection_size = projection_size
+        self.weight_hr = self.new_weight(projection_size, hidden_size) if projection_size else None
+        self.peephole = self.new_weight(3, hidden_size) if peepholes else None
         self.norm_ih = nn.LayerNorm(4 * hidden_size, bias=False) if layer_norm else None
         self.norm_hh = nn.LayerNorm(4 * hidden_size, bias=False) if layer_norm else None
         self.norm_cell = nn.LayerNorm(hidden_size) if layer_norm else None
 
     def initial_state(self, batch_size: int) -> LSTMState:
-        shape = batch_size, self.hidden_size
-        return LSTMState(self.zeros(*shape), self.zeros(*shape))
+        c = self.zeros(batch_size, self.hidden_size)
+        return LSTMState(c.new_zeros(batch_size, self.projection_size or self.hidden_size), c)
 
     def forward(
         self,
         x: Float[Tensor, "batch input"],
-        state: tuple[Float[Tensor, "batch hidden"], Float[Tensor, "batch hidden"]],
-    ) -> tuple[Float[Tensor, "batch hidden"], LSTMState]:
+        state: tuple[Float[Tensor, "batch output"], Float[Tensor, "batch hidden"]],
+    ) -> tuple[Float[Tensor, "batch output"], LSTMState]:
         h, c = state
-        gates = _apply(self.norm_ih, linear(x, self.weight_ih))
-        gates = gates + _apply(self.norm_hh, linear(h, self.weight_hh))
+        gates = optionally(self.norm_ih, linear(x, self.weight_ih))
+        gates = gates + optionally(self.norm_hh, linear(self.dropped(h), self.weight_hh))
         if self.bias_ih is not None and self.bias_hh is not None:
             gates = gates + (self.bias_ih + self.bias_hh)
-        i, f, g, o = gates.chunk(4, dim=-1)
-        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-        h = torch.sigmoid(o) * torch.tanh(_apply(self.norm_cell, c))
+        c, o = update_memory(gates, c, self.peephole, self.forget_bias)
+        h = o * torch.tanh(optionally(self.norm_cell, c))
+        if self.weight_hr is not None:
+            h = linear(h, self.weight_hr)
         return h, LSTMState(h, c)
 
     def library_kernel(self, x: Tensor) -> SequenceFunction | None:
-        plain = self.runs_only(LSTMCell.forward) and not (
-            self.norm_ih or self.norm_hh or self.norm_cell
-        )
-        if not plain or x.dim() != 3 or not x.is_cpu or x.dtype != torch.float32 or not x.numel():
+        options = self._modules or self.forget_bias or self.projection_size
+        if options or self.peephole is not None or not self.runs_only(LSTMCell.forward):
+            return None
+        if x.dim() != 3 or not x.is_cpu or x.dtype != torch.float32 or not x.numel():
             return None
         if self.hidden_size <= MAX_COMPILED_WIDTH and x.shape[0] * x.shape[1] >= MIN_COMPILED_ROWS:
             return None
@@ -82,8 +98,16 @@ class LSTMCell(ClassicCell):
         biases: list[Tensor] = [bias for bias in (self.bias_ih, self.bias_hh) if bias is not None]
         before = [part.unsqueeze(0) for part in state]
         y, h, c = torch.lstm(x, before, weights + biases, bool(biases), 1, 0.0, True, False, False)
-        return y, LSTMState(h.squeeze(0), c.squeeze(0))
+        # As on other back ends, the results are the caller's to change or detach in place.
+        return y.clone() if y.requires_grad else y, LSTMState(h[0].clone(), c[0].clone())
 
 
-def _apply(norm: nn.Module | None, value: Tensor) -> Tensor:
-    return value if norm is None else norm(value)
+def update_memory(
+    gates: Tensor, c: Tensor, peephole: Tensor | None, forget_bias: float
+) -> tuple[Tensor, Tensor]:
+    """The next `c` and the output gate, from the sums for i, f, g and o along the second axis."""
+    i, f, g, o = gates.chunk(4, dim=1)
+    if peephole is not None:
+        i, f = i + peephole[0] * c, f + peephole[1] * c
+    c = torch.sigmoid(f + forget_bias if forget_bias else f) * c + torch.sigmoid(i) * torch.tanh(g)
+    return c, torch.sigmoid(o if peephole is None else o + peephole[2] * c)

@@ -17,6 +17,12 @@ from rnnlab.nn.graph.functions import FUNCTIONS
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
 
+
+def _comparison(relation: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+    """True and false are 1 and 0, so that they add and subtract as numbers do."""
+    return lambda a, b: relation(a, b).to(torch.result_type(a, b))
+
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -25,11 +31,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: operator.pow,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+    ast.Lt: _comparison(operator.lt),
+    ast.LtE: _comparison(operator.le),
+    ast.Gt: _comparison(operator.gt),
+    ast.GtE: _comparison(operator.ge),
 }
+_EXACT = operator.add, operator.sub, operator.mul, operator.neg
 
 
 class GraphError(ValueError):
@@ -106,6 +113,8 @@ def evaluate(
         return call_layer(expression.function, *operands)
     if expression.function in _OPERATORS.values() and any(isinstance(o, tuple) for o in operands):
         raise ValueError("arithmetic needs one tensor, not several results; unpack them first")
+    if expression.function is not _pack and all(isinstance(o, int | float) for o in operands):
+        operands = [torch.full((), o, dtype=torch.float64) for o in operands]  # From other nodes.
     return expression.function(*operands)
 
 
@@ -179,6 +188,8 @@ def _call(function: Callable[..., Any], operands: tuple[Any, ...]) -> Expression
     """A call or, where its operands are all numbers, as in `sqrt(128)`, its value."""
     if not all(isinstance(operand, int | float) for operand in operands):
         return Call(function, operands)
+    if function in _EXACT and all(isinstance(operand, int) for operand in operands):
+        return function(*operands)  # Whole numbers stay whole, for `split(x, [3 * 64, 64])`.
     try:
         numbers = (torch.tensor(float(o), dtype=torch.float64, device="cpu") for o in operands)
         return float(function(*numbers))

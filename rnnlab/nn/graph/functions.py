@@ -74,5 +74,5 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softmax": lambda x: x.softmax(dim=-1),
     "split": split,
     "sum": lambda x: x.sum(dim=-1, keepdim=True),
-    "where": lambda condition, a, b: torch.where(condition, a, b),
+    "where": lambda condition, a, b: torch.where(condition != 0, a, b),
 }

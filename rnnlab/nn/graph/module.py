@@ -17,6 +17,7 @@ from rnnlab.nn.graph.expression import (
     walk,
 )
 from rnnlab.nn.graph.wiring import order_nodes
+from rnnlab.nn.padding import Lengths
 from rnnlab.nn.parts import Parts, holds_recurrence, run_layer, states_by_name
 
 Names = str | Sequence[str]
@@ -101,6 +102,7 @@ class Graph(Equations):
         state: State = None,
         mask: Tensor | None = None,
         reset: Tensor | None = None,
+        lengths: Lengths | None = None,
     ) -> Any:
         count = len(self.input_names)
         # Containers and `Recurrent`'s convention hand several inputs over as one tuple.
@@ -125,12 +127,16 @@ class Graph(Equations):
                 return layer(*operands)
             key = _state_key(name, calls)
             y, after[key] = run_layer(
-                layer, *operands, state=before.get(key), mask=mask, reset=reset
+                layer, *operands, state=before.get(key), mask=mask, reset=reset, lengths=lengths
             )
             return y
 
         y = self._evaluate(dict(zip(self.input_names, inputs, strict=True)), call_layer)
         return (y, after) if after else y
+
+    def initial_state(self, batch_size: int) -> dict[str, State]:
+        layers = {key: self.layers[key.partition("#")[0]] for key in self._state_keys()}
+        return {key: layer.initial_state(batch_size) for key, layer in layers.items()}
 
     def _state_keys(self) -> list[str]:
         calls: Counter[str] = Counter()
