@@ -2,7 +2,8 @@
 
 from rnnlab.compiler import CompileError, Explanation
 from rnnlab.nn.cells import Cell, GRUCell, LSTMCell, LSTMState, RNNCell
-from rnnlab.nn.graph import Graph, GraphCell, GraphError
+from rnnlab.nn.graph import Graph, GraphCell, GraphError, NodeError
+from rnnlab.nn.inspection import TracedNode, trace_shapes
 from rnnlab.nn.parts import Parts, holds_recurrence, run_layer
 from rnnlab.nn.recurrent import BACKENDS, Recurrent, set_backend
 from rnnlab.nn.sequential import Sequential
@@ -21,12 +22,15 @@ __all__ = [
     "LSTMCell",
     "LSTMState",
     "MultiRNNCell",
+    "NodeError",
     "Parts",
     "RNNCell",
     "Recurrent",
     "Sequential",
+    "TracedNode",
     "VecsToVecs",
     "holds_recurrence",
     "run_layer",
     "set_backend",
+    "trace_shapes",
 ]

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from rnnlab import nn
 from rnnlab.data import DataModule
+from rnnlab.nn.inspection import plain_loops
 from rnnlab.registry import ConfigError
 from rnnlab.tasks import Task
 
@@ -33,15 +34,13 @@ class Call:
 
 
 @contextmanager
-def plain_loops(model: Module) -> Iterator[None]:
-    """Run every recurrent layer of `model` on the eager back end for a while."""
-    backends = {m: m.backend for m in model.modules() if isinstance(m, nn.Recurrent)}
-    nn.set_backend(model, "eager")
-    try:
+def inspecting(model: Module) -> Iterator[None]:
+    """The plain loop, in eval mode so that no running statistic moves, and without gradients."""
+    with torch.no_grad(), plain_loops(model), ExitStack() as undo:
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+        model.eval()
         yield
-    finally:
-        for layer, backend in backends.items():
-            layer.backend = backend
 
 
 def first_inputs(task: Task, data: DataModule) -> tuple[Tensor, ...]:
@@ -50,7 +49,7 @@ def first_inputs(task: Task, data: DataModule) -> tuple[Tensor, ...]:
 
 
 def record_calls(model: Module, inputs: tuple[Tensor, ...]) -> list[Call]:
-    """Run the model once on the plain loop, in eval mode so that no running statistic moves."""
+    """Run the model once, and leave it as it was."""
     calls: dict[str, Call] = {}
 
     def enter(path: str, module: Module, args: Any, kwargs: Any) -> None:
@@ -60,12 +59,11 @@ def record_calls(model: Module, inputs: tuple[Tensor, ...]) -> list[Call]:
         if calls[path].output is None:
             calls[path].output = output
 
-    with torch.no_grad(), plain_loops(model), ExitStack() as undo:
+    with inspecting(model), ExitStack() as undo:
         for path, module in model.named_modules(prefix="model"):
-            undo.callback(setattr, module, "training", module.training)
             undo.push(module.register_forward_pre_hook(partial(enter, path), with_kwargs=True))
             undo.push(module.register_forward_hook(partial(leave, path)))
-        nn.run_layer(model.eval(), *inputs)
+        nn.run_layer(model, *inputs)
     return list(calls.values())
 
 

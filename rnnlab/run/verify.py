@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnlab import nn
-from rnnlab.run.explain import plain_loops
+from rnnlab.nn.inspection import plain_loops
 
 # Errors are relative to a tensor's largest value.
 _TOLERANCES = {torch.float64: 1e-10}

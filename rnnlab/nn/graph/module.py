@@ -5,17 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.checkpoint import _StopRecomputationError
 
 from rnnlab.nn.cells.base import State
+from rnnlab.nn.graph.errors import node_error
 from rnnlab.nn.graph.expression import (
     Call,
     GraphError,
+    Name,
     evaluate,
     parse,
     parse_targets,
     unpack,
     walk,
 )
+from rnnlab.nn.graph.observers import current_observer
 from rnnlab.nn.graph.wiring import order_nodes
 from rnnlab.nn.parts import Parts, holds_recurrence, run_layer, states_by_name
 
@@ -44,20 +48,29 @@ class Equations(nn.Module):
         self.outputs = outputs if isinstance(outputs, str) else tuple(outputs)
         self.nodes = order_nodes(inputs, self.layers, nodes, [*as_names(outputs), *also_needed])
 
+    def reads(self, key: str) -> list[str]:
+        """The names that the node `key` reads."""
+        parts = walk(parse(self.nodes[key], self._layer_names()))
+        return list(dict.fromkeys(part.name for part in parts if isinstance(part, Name)))
+
     def _layer_names(self) -> frozenset[str]:
         return frozenset(name for name, _ in self.layers.named())
 
     def _evaluate(self, values: dict[str, Any], call_layer: Callable[..., Any]) -> Any:
         """Adds every node's results to `values`, and returns the outputs."""
-        layer_names = self._layer_names()
+        layer_names, observe = self._layer_names(), current_observer()
         for key, text in self.nodes.items():
             # The compiler reads this variable off the stack, to say where an operation came from.
-            traced_as = f"node {key!r}"
+            traced_as = f"node {key!r}"  # noqa: F841
             try:
-                result = evaluate(parse(text, layer_names), values, call_layer)
-                values.update(unpack(parse_targets(key), result))
-            except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
-                raise GraphError(f"{traced_as} ({text}): {error}") from error
+                with observe(self, key, values):
+                    result = evaluate(parse(text, layer_names), values, call_layer)
+                    values.update(unpack(parse_targets(key), result))
+            except _StopRecomputationError:
+                raise  # Not a failure: activation checkpointing ends its second pass this way.
+            except Exception as error:
+                failure = node_error(key, text, error)
+                raise failure from failure.__cause__
         if isinstance(self.outputs, str):
             return values[self.outputs]
         return tuple(values[name] for name in self.outputs)
