@@ -145,14 +145,14 @@ class _Recorder(TorchFunctionMode):
         written = args[0] if name == "setitem" else result
         # `a.type_as(b)` and its like take nothing but a property from `b`.
         read = args[:1] if name == "to" or name.endswith("_as") else (args, kwargs)
-        sources = {scope.origin(tensor) for tensor in tensors_in(read)} - {None}
+        sources = set(filter(None, map(scope.origin, tensors_in(read))))
         if sources and tensors_in(written):
-            source = sources.pop()
-            if sources or name in _NOTABLE:
+            source = max(sources, key=scope.block.children.index)
+            # What a recurrent layer does around its cell is masking and stacking: not worth a box.
+            if scope.block.kind != "loop" and (len(sources) > 1 or name in _NOTABLE):
                 operation = Block("operation", _SYMBOLS.get(name, name))
                 source = scope.child_at((name, _site_in(scope.block)), operation)
                 scope.consume(source, read)
-            assert source is not None
             scope.produce(source, written)
         return result
 
