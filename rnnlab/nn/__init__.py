@@ -17,7 +17,8 @@ from rnnlab.nn.cells import (
 )
 from rnnlab.nn.decoder import LastStep, RecurrentDecoder
 from rnnlab.nn.draws import drawn
-from rnnlab.nn.graph import Graph, GraphCell, GraphError
+from rnnlab.nn.graph import Graph, GraphCell, GraphError, NodeError
+from rnnlab.nn.inspection import TracedNode, trace_shapes
 from rnnlab.nn.padding import mask_from_lengths
 from rnnlab.nn.parts import Parts, check_causal, holds_recurrence, run_layer
 from rnnlab.nn.recurrent import BACKENDS, Recurrent, set_backend
@@ -50,6 +51,7 @@ __all__ = [
     "MinGRUCell",
     "MuFuRuCell",
     "MultiRNNCell",
+    "NodeError",
     "NormStabilizer",
     "NormalSampler",
     "Parts",
@@ -63,6 +65,7 @@ __all__ = [
     "Sequential",
     "Stateful",
     "Tape",
+    "TracedNode",
     "VariationalDropout",
     "VecsToVecs",
     "WeightDropout",
@@ -76,5 +79,6 @@ __all__ = [
     "reinitialize",
     "run_layer",
     "set_backend",
+    "trace_shapes",
     "weight_penalty",
 ]
