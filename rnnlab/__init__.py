@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["load", "nn", "register"]
+__all__ = ["load", "nn", "optim", "register"]
 
 _HOMES = {"load": "rnnlab.run.checkpoint", "register": "rnnlab.registry"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module("rnnlab.nn")
+    if name in ("nn", "optim"):
+        return import_module(f"rnnlab.{name}")
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'rnnlab' has no attribute {name!r}")

@@ -3,6 +3,7 @@
 from rnnlab.compiler import CompileError, Explanation
 from rnnlab.nn.cells import Cell, GRUCell, LSTMCell, LSTMState, RNNCell
 from rnnlab.nn.graph import Graph, GraphCell, GraphError
+from rnnlab.nn.index_linear import IndexLinear, SparseRows
 from rnnlab.nn.parts import Parts, holds_recurrence, run_layer
 from rnnlab.nn.recurrent import BACKENDS, Recurrent, set_backend
 from rnnlab.nn.sequential import Sequential
@@ -18,6 +19,7 @@ __all__ = [
     "Graph",
     "GraphCell",
     "GraphError",
+    "IndexLinear",
     "LSTMCell",
     "LSTMState",
     "MultiRNNCell",
@@ -25,6 +27,7 @@ __all__ = [
     "RNNCell",
     "Recurrent",
     "Sequential",
+    "SparseRows",
     "VecsToVecs",
     "holds_recurrence",
     "run_layer",

@@ -9,9 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from rnnlab.nn.index_linear import SparseRows
 from rnnlab.nn.parts import holds_recurrence
 
 FORMATS = ("nbf", "bnf", "list")
+
+Steps = Tensor | SparseRows | list[Any]
 
 
 class VecsToVecs(nn.Module):
@@ -21,6 +24,7 @@ class VecsToVecs(nn.Module):
     `input_size`, the width `f`, it may also be flattened to `[n, b * f]` or `[b, n * f]`. Several
     inputs, or several results of the module, are each treated that way. Outputs are contiguous,
     and data is copied only to join a list or to change the order of time and batch.
+    `SparseRows` may stand for a tensor: their shape is that of n and b.
 
     >>> head = VecsToVecs(nn.Linear(4, 2), input_format="bnf", output_format="nbf", input_size=4)
     >>> head(torch.ones(3, 5 * 4)).shape
@@ -47,13 +51,18 @@ class VecsToVecs(nn.Module):
         self.output_format = output_format
         self.input_size = input_size
 
-    def forward(self, x: Tensor | list[Tensor], *others: Tensor | list[Tensor]) -> Any:
+    def forward(self, x: Steps, *others: Steps) -> Any:
         inputs = [self._time_major(value, first=i == 0) for i, value in enumerate((x, *others))]
         if len({tuple(value.shape[:2]) for value in inputs}) > 1:
             shapes = [list(value.shape[:2]) for value in inputs]
             raise ValueError(f"The inputs differ in [time, batch]: {shapes}")
         # Rows go to the module in the order in which they lie in memory, so that it gets a view.
-        batch_major = not inputs[0].is_contiguous() and inputs[0].stride(1) > inputs[0].stride(0)
+        lead = inputs[0]
+        batch_major = (
+            isinstance(lead, Tensor)
+            and not lead.is_contiguous()
+            and lead.stride(1) > lead.stride(0)
+        )
         if batch_major:
             inputs = [value.transpose(0, 1) for value in inputs]
         outer, inner = inputs[0].shape[:2]
@@ -72,17 +81,19 @@ class VecsToVecs(nn.Module):
 
         return tree_map(restore, self.module(*(value.flatten(0, 1) for value in inputs)))
 
-    def _time_major(self, x: Tensor | list[Tensor], first: bool) -> Tensor:
+    def _time_major(self, x: Steps, first: bool) -> Tensor | SparseRows:
         """`x` as `[n, b, ...]`. Only the first input can be flattened; others may be targets."""
-        if not isinstance(x, Tensor):
+        if not isinstance(x, Tensor | SparseRows):
             shapes = {tuple(step.shape) for step in x}
             if len(shapes) != 1:
                 raise ValueError(f"Expected one or more steps of one shape, got {sorted(shapes)}")
-            return torch.stack(list(x))
+            return SparseRows.stack(x) if isinstance(x[0], SparseRows) else torch.stack(list(x))
         if self.input_format == "list":
             raise TypeError("input_format is 'list', but the input is a tensor")
-        if x.dim() < 2:
+        if len(x.shape) < 2:
             raise ValueError(f"Expected {self.input_format} input, got the shape {list(x.shape)}")
+        if isinstance(x, SparseRows):
+            return x.transpose(0, 1) if self.input_format == "bnf" else x
         if first and x.dim() == 2 and self.input_size is not None:
             if x.shape[1] % self.input_size:
                 raise ValueError(

@@ -1,0 +1,98 @@
+"""One step over sparse and dense gradients: the first by rows, the second by PyTorch."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rnnlab.kernels.sparse import RowRule, empty_table, merge_rows, update_rows
+from rnnlab.nn.index_linear import is_spared_from_decay
+
+Group = dict[str, Any]
+
+
+class RowUpdate(NamedTuple):
+    """A rule, and the states that it reads and writes."""
+
+    rule: RowRule
+    mean: Tensor | None = None
+    square: Tensor | None = None
+    peak: Tensor | None = None
+
+
+def zero_state(parameter: Tensor) -> Tensor:
+    return empty_table(parameter.shape, parameter).zero_()
+
+
+def dense_step_of(optimizer: type[Optimizer]) -> Any:
+    """The optimiser's `step` without the wrapper that runs hooks, which must run only once."""
+    return inspect.unwrap(optimizer.step)
+
+
+class RowOptimizer(Optimizer):
+    """Goes before one of PyTorch's optimisers in a class's bases, and adds sparse gradients to it.
+
+    Options, groups and the state's layout remain PyTorch's, so schedulers and checkpoints do too.
+    """
+
+    _dense_step: ClassVar[Callable[[Any], Any]]
+
+    def _row_update(self, parameter: Tensor, group: Group, weight_decay: float) -> RowUpdate:
+        """Advances the parameter's count of steps, and describes this step."""
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        dense_groups = []
+        with torch.set_grad_enabled(self.defaults["differentiable"]):
+            for group in self.param_groups:
+                decayed: list[Tensor] = []
+                spared: list[Tensor] = []
+                for parameter in group["params"]:
+                    gradient = parameter.grad
+                    if gradient is None:
+                        continue
+                    spare = is_spared_from_decay(parameter) and group["weight_decay"] != 0
+                    if gradient.is_sparse:
+                        self._step_rows(
+                            parameter, gradient, group, 0 if spare else group["weight_decay"]
+                        )
+                    else:
+                        (spared if spare else decayed).append(parameter)
+                if decayed:
+                    dense_groups.append(group | {"params": decayed})
+                if spared:
+                    dense_groups.append(group | {"params": spared, "weight_decay": 0})
+            groups, self.param_groups = self.param_groups, dense_groups
+            try:
+                self._dense_step()
+            finally:
+                self.param_groups = groups
+        return loss
+
+    def _step_rows(
+        self, parameter: Tensor, gradient: Tensor, group: Group, weight_decay: float
+    ) -> None:
+        for option in ("differentiable", "capturable"):
+            if group.get(option):
+                raise ValueError(f"{option}=True does not work with sparse gradients")
+        # With fused=True, a GradScaler leaves skipping and unscaling to the optimiser.
+        if getattr(self, "found_inf", False):
+            return
+        loss_scale = getattr(self, "grad_scale", None)
+        scale = (-1 if group["maximize"] else 1) / (1 if loss_scale is None else float(loss_scale))
+        gradient = merge_rows(gradient)
+        rule, *states = self._row_update(parameter, group, float(weight_decay))
+        update_rows(
+            parameter,
+            *states,
+            gradient._indices()[0],
+            gradient._values(),
+            rule._replace(scale=scale),
+        )

@@ -1,0 +1,36 @@
+"""Clipping by the norm of sparse and dense gradients together."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from rnnlab.kernels.sparse import merge_rows
+
+
+@torch.no_grad()
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """As `torch.nn.utils.clip_grad_norm_` would if every gradient were dense. Returns the norm."""
+    dense, sparse_values = [], []
+    for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
+        if parameter.grad is None:
+            continue
+        if not parameter.grad.is_sparse:
+            dense.append(parameter)
+        elif parameter.grad._nnz():
+            parameter.grad = merge_rows(parameter.grad)
+            sparse_values.append(parameter.grad._values())
+    gradients = [parameter.grad for parameter in dense if parameter.grad is not None]
+    norm = torch.nn.utils.get_total_norm(
+        gradients + sparse_values, norm_type, error_if_nonfinite, foreach
+    )
+    torch.nn.utils.clip_grads_with_norm_(dense, max_norm, norm, foreach)
+    for values in sparse_values:
+        values.mul_((max_norm / (norm + 1e-6)).clamp(max=1.0).to(values.device))
+    return norm

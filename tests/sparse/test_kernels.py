@@ -1,0 +1,175 @@
+"""Outputs and gradients against dense matrix products, on every set of kernels."""
+
+import mmap
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rnnlab import nn, optim
+
+# Of the largest result. Half precision is summed in float32, and so is only rounded once.
+TOLERANCES = {torch.float64: 1e-13, torch.float32: 2e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
+
+
+@pytest.fixture
+def check(as_matrix):
+    def run(rows, limit, width, dtype=torch.float64):
+        layer = nn.IndexLinear(
+            limit, width, std=1, bias=torch.randn(width, dtype=dtype), dtype=dtype
+        )
+        grad = torch.randn(*rows.shape, width, dtype=dtype)
+        leaves = layer.weight, rows.values.requires_grad_()
+        output = layer(rows)
+        found = output, *torch.autograd.grad(output, leaves, grad)
+
+        exact = layer.weight.double()
+        output = as_matrix(rows, limit) @ exact + layer.bias.double()
+        expected = output, *torch.autograd.grad(output, (exact, rows.values), grad.double())
+        assert found[0].dtype == found[1].dtype == dtype
+        assert found[1]._indices()[0].tolist() == rows.keys.unique().tolist()
+        for ours, theirs in zip(found, expected, strict=True):
+            size = float(theirs.detach().abs().max()) if theirs.numel() else 0
+            assert_close(
+                ours.to_dense().double(), theirs.double(), rtol=0, atol=TOLERANCES[dtype] * size
+            )
+
+    return run
+
+
+@pytest.fixture
+def many_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 16, 33, 64, 150])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_every_width(width, dtype, device, random_rows, check):
+    check(random_rows([3, 0, 40, 1, 9], 50, dtype), 50, width, dtype)
+
+
+@pytest.mark.parametrize("width", [1, 70])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_is_summed_in_float32(width, dtype, device, random_rows, check):
+    check(random_rows([3, 0, 700, 1], 20, torch.float32), 20, width, dtype)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [[], [0], [0, 0, 0], [1], [2100, 0, 1, 513, 512, 1030, 2], [0] * 300 + [5], [[2, 0], [1, 3]]],
+    ids=["no rows", "empty", "all empty", "one", "very uneven", "mostly empty", "time and batch"],
+)
+@pytest.mark.parametrize("limit", [1, 90])
+def test_uneven_rows_and_hot_keys(sizes, limit, device, random_rows, check):
+    check(random_rows(sizes, limit), limit, 3)
+
+
+def test_int32_keys_and_sizes(device, random_rows, check):
+    check(random_rows([4, 0, 9], 3000, index_dtype=torch.int32), 3000, 5)
+
+
+def test_strided_inputs(device, random_rows, check):
+    rows = random_rows([4, 0, 9], 30)
+    parts = (part.repeat_interleave(2)[::2] for part in (rows.keys, rows.values, rows.sizes))
+    check(nn.SparseRows(*parts), 30, 5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_batches_on_several_threads(seed, many_threads, random_rows, check):
+    torch.manual_seed(seed)
+    many_threads(2 + seed)
+    limit, width = [3, 700, 5000][seed % 3], int(torch.randint(1, 80, ()))
+    check(random_rows((torch.rand(150) ** 6 * 2000).long(), limit), limit, width)
+
+
+def test_empty_rows_equal_the_bias(device, random_rows):
+    layer = nn.IndexLinear(10, 3, bias=torch.randn(3))
+    output = layer(random_rows([0, 2, 0, 1, 0], 10))
+    assert torch.equal(output[::2], layer.bias.expand(3, 3))
+
+
+def test_a_nan_stays_in_its_own_row_and_key(device):
+    layer = nn.IndexLinear(4, 2)
+    values = torch.tensor([1, torch.nan, 1, 1])
+    output = layer(torch.tensor([0, 1, 2, 3]), values, torch.tensor([1, 2, 1]))
+    output.backward(torch.ones(3, 2))
+    assert output.isnan().any(1).tolist() == [False, True, False]
+    assert layer.weight.grad.to_dense().isnan().any(1).tolist() == [False, True, False, False]
+
+
+def train_briefly(rows, limit):
+    torch.manual_seed(1)
+    layer = nn.IndexLinear(limit, 20, normalize=True)
+    optimizer = optim.AdamW([layer.weight, layer.shift])
+    for _ in range(2):
+        output = layer(rows)
+        output.backward(output.detach())
+        optimizer.step()
+    return output, layer.weight, layer.shift
+
+
+def test_results_repeat_bit_for_bit(device, random_rows):
+    rows = random_rows([700, 3, 90], 40, torch.float32)
+    torch.use_deterministic_algorithms(True)  # This also fills every new tensor with NaN.
+    try:
+        assert_close(train_briefly(rows, 40), train_briefly(rows, 40), rtol=0, atol=0)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_the_bits_do_not_depend_on_the_number_of_threads(many_threads, random_rows):
+    rows, results = random_rows([300] * 200, 30_000, torch.float32), []
+    for threads in (1, 2, 5):
+        many_threads(threads)
+        results.append(train_briefly(rows, 30_000))
+    assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+def test_the_last_row_of_a_table_of_more_than_2_to_the_31_values(device):
+    limit, width = 2**25 + 1, 64
+    if device.type == "cpu":  # Pages that are never touched take no memory.
+        table = torch.frombuffer(mmap.mmap(-1, limit * width * 4), dtype=torch.float32)
+    else:
+        table = torch.zeros(limit * width)
+    layer = nn.IndexLinear(limit, width, weight=table.view(limit, width))
+    last = layer.weight.data[-1].copy_(torch.randn(width)).clone()
+    values = torch.tensor([2.0], requires_grad=True)
+
+    output = layer(torch.tensor([limit - 1], dtype=torch.int32), values)
+    output.sum().backward()
+    optim.SGD([layer.weight], lr=0.5).step()
+    assert_close(output, 2 * last)
+    assert_close(values.grad, last.sum()[None])
+    assert_close(layer.weight[-1], last - 1)
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize(
+    ("keys", "sizes", "error", "message"),
+    [
+        ([3, 12, 4], [1, 2], IndexError, r"Key 12 \(entry 1\) .* from 2 to 11"),
+        ([3, 4, 1], [1, 2], IndexError, r"Key 1 \(entry 2\)"),
+        ([3, 4, -(2**63)], [1, 2], IndexError, f"Key {-(2**63)} "),
+        ([2**32 + 3, 4, 4], [1, 2], IndexError, f"Key {2**32 + 3} "),
+        ([3, 4, 5], [4, -1], ValueError, r"sizes\[1\] is -1"),
+        ([3, 4, 5], [1, 1], ValueError, "add up to 2, but there are 3 keys"),
+        ([3, 4, 5], [2, 2**40], ValueError, f"add up to {2**40 + 2}"),
+        ([3, 4, 5], [2**63 - 1, 2**63 - 1, 5], ValueError, f"add up to {2**64 + 3}"),
+        ([3, 4, 5], [], ValueError, "add up to 0"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(keys, sizes, error, message, normalize, device):
+    layer = nn.IndexLinear(10, 3, key_offset=-2, normalize=normalize)
+    for training in (True, False):
+        with pytest.raises(error, match=message):
+            layer.train(training)(torch.tensor(keys), torch.ones(3), torch.tensor(sizes).long())
+    assert not normalize or not layer.running_max.any()
+
+
+def test_a_bad_key_deep_in_a_long_row_is_found(device):
+    keys = torch.zeros(12_000, dtype=torch.int64)
+    keys[9_001] = 10**12
+    with pytest.raises(IndexError, match=r"\(entry 9001\)"):
+        nn.IndexLinear(10, 2)(keys, torch.ones(12_000), torch.tensor([2, 11_998]))
