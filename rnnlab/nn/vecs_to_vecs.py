@@ -92,18 +92,21 @@ class VecsToVecs(nn.Module):
             raise TypeError("input_format is 'list', but the input is a tensor")
         if len(x.shape) < 2:
             raise ValueError(f"Expected {self.input_format} input, got the shape {list(x.shape)}")
-        if isinstance(x, SparseRows):
-            return x.transpose(0, 1) if self.input_format == "bnf" else x
-        if first and x.dim() == 2 and self.input_size is not None:
+        if first and isinstance(x, Tensor) and x.dim() == 2:
+            x = self._unflatten(x)
+        return x.transpose(0, 1) if self.input_format == "bnf" else x
+
+    def _unflatten(self, x: Tensor) -> Tensor:
+        if self.input_size is not None:
             if x.shape[1] % self.input_size:
                 raise ValueError(
                     f"A flattened input of width {x.shape[1]} does not divide into vectors of "
                     f"input_size {self.input_size}"
                 )
-            x = x.unflatten(1, (x.shape[1] // self.input_size, self.input_size))
-        elif first and x.dim() == 2 and x.is_floating_point():
+            return x.unflatten(1, (x.shape[1] // self.input_size, self.input_size))
+        if x.is_floating_point():
             raise ValueError(f"A flattened input of shape {list(x.shape)} needs input_size")
-        return x.transpose(0, 1) if self.input_format == "bnf" else x
+        return x
 
     def extra_repr(self) -> str:
         return f"{self.input_format} -> {self.output_format}"
