@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from rnnlab.kernels.sparse.checks import (
     SUM_DTYPES,
@@ -15,7 +14,7 @@ from rnnlab.kernels.sparse.checks import (
     flat_values,
     refuse,
 )
-from rnnlab.kernels.sparse.library import LIBRARY, kernels_for, operator
+from rnnlab.kernels.sparse.library import Gradient, kernels_for, operator
 
 
 def _coalesced(rows: Tensor, sums: Tensor, limit: int) -> Tensor:
@@ -35,7 +34,26 @@ def _fake_output(
     return weight.new_empty(sizes.shape[0], weight.shape[1])
 
 
-@operator(_fake_output)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    weight, _, keys, values, sizes, ctx.key_offset = inputs
+    ctx.limit = weight.shape[0]
+    ctx.save_for_backward(weight if values.requires_grad else None, keys, values, sizes)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    weight, keys, values, sizes = ctx.saved_tensors
+    for_weight, for_bias, _, for_values = ctx.needs_input_grad[:4]
+    return (
+        weight_grad(grad, keys, values, sizes, ctx.key_offset, ctx.limit) if for_weight else None,
+        grad.sum(0) if for_bias else None,
+        None,
+        values_grad(grad, weight, keys, sizes, ctx.key_offset) if for_values else None,
+        None,
+        None,
+    )
+
+
+@operator(_fake_output, gradient=Gradient(_save, _backward))
 def index_linear(
     weight: Tensor,
     bias: Tensor | None,
@@ -113,26 +131,3 @@ def merge_rows(gradient: Tensor) -> Tensor:
     ones = torch.ones_like(rows)
     values = ones.to(SUM_DTYPES[gradient.dtype])
     return weight_grad(gradient._values(), rows, values, ones, 0, limit)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    weight, _, keys, values, sizes, ctx.key_offset = inputs
-    ctx.limit = weight.shape[0]
-    ctx.save_for_backward(weight if values.requires_grad else None, keys, values, sizes)
-
-
-@once_differentiable
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    weight, keys, values, sizes = ctx.saved_tensors
-    for_weight, for_bias, _, for_values = ctx.needs_input_grad[:4]
-    return (
-        weight_grad(grad, keys, values, sizes, ctx.key_offset, ctx.limit) if for_weight else None,
-        grad.sum(0) if for_bias else None,
-        None,
-        values_grad(grad, weight, keys, sizes, ctx.key_offset) if for_values else None,
-        None,
-        None,
-    )
-
-
-torch.library.register_autograd(index_linear, _backward, setup_context=_save, lib=LIBRARY)

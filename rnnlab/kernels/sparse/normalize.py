@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from rnnlab.kernels.sparse.checks import (
     check_keys,
@@ -15,7 +14,7 @@ from rnnlab.kernels.sparse.checks import (
     flat_values,
     refuse,
 )
-from rnnlab.kernels.sparse.library import LIBRARY, kernels_for, operator
+from rnnlab.kernels.sparse.library import Gradient, kernels_for, operator
 from rnnlab.kernels.sparse.linear import weight_grad
 
 
@@ -45,7 +44,24 @@ def _fake(running_max: Any, shift: Any, keys: Any, values: Tensor, _: int) -> tu
     return values.new_empty(values.shape), values.new_empty(values.shape)
 
 
-@operator(_fake)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _, shift, keys, _, ctx.key_offset = inputs
+    ctx.limit, ctx.dtype = shift.shape[0], shift.dtype
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(keys, output[1])
+
+
+def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    keys, slopes = ctx.saved_tensors
+    _, for_shift, _, for_values = ctx.needs_input_grad[:4]
+    shift_grad = None
+    if for_shift:  # The sum of `grad` by key is the weight gradient of one long row.
+        one, size = grad.new_ones(1, dtype=ctx.dtype), keys.new_full((1,), keys.shape[0])
+        shift_grad = weight_grad(one, keys, grad, size, ctx.key_offset, ctx.limit)
+    return None, shift_grad, None, grad * slopes if for_values else None, None
+
+
+@operator(_fake, gradient=Gradient(_save, _backward))
 def normalize(
     running_max: Tensor, shift: Tensor, keys: Tensor, values: Tensor, key_offset: int
 ) -> tuple[Tensor, Tensor]:
@@ -62,24 +78,3 @@ def normalize(
     if result is None:
         refuse(keys, None, key_offset, len(shift))
     return result
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _, shift, keys, _, ctx.key_offset = inputs
-    ctx.limit, ctx.dtype = shift.shape[0], shift.dtype
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(keys, output[1])
-
-
-@once_differentiable
-def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    keys, slopes = ctx.saved_tensors
-    _, for_shift, _, for_values = ctx.needs_input_grad[:4]
-    shift_grad = None
-    if for_shift:  # The sum of `grad` by key is the weight gradient of one long row.
-        one, size = grad.new_ones(1, dtype=ctx.dtype), keys.new_full((1,), keys.shape[0])
-        shift_grad = weight_grad(one, keys, grad, size, ctx.key_offset, ctx.limit)
-    return None, shift_grad, None, grad * slopes if for_values else None, None
-
-
-torch.library.register_autograd(normalize, _backward, setup_context=_save, lib=LIBRARY)

@@ -19,8 +19,8 @@ inlined = njit(
 
 
 def threads_for_entries(entries: int, width: int) -> int:
-    """An entry takes about as long as 100 multiply-adds in a matrix product, and 4 more a value."""
-    return threads_for(entries * (100 + 4 * width), at_most=entries)
+    """An entry takes about as long as 200 multiply-adds in a matrix product, and 4 more a value."""
+    return threads_for(entries * (200 + 4 * width), at_most=entries)
 
 
 def accepts(kernel: Kernel, *arguments: Tensor | int, threads: int) -> bool:
