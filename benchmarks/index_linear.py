@@ -74,6 +74,19 @@ def index_linear(limit: int, width: int, job: str, device: str) -> Rival:
     return training(layer, forward, optim.SGD if job == "sgd" else optim.Adagrad)
 
 
+def in_backward(limit: int, width: int, job: str, device: str) -> Rival:
+    layer = nn.IndexLinear(limit, width, device=device)
+    optimizer = optim.SGD(layer.parameters(), lr=RATE)
+
+    def step(batch: Batch) -> None:
+        optimizer.zero_grad()
+        with optimizer.update_in_backward():
+            layer(batch.keys, batch.values, batch.sizes).backward(batch.grad)
+        optimizer.step()
+
+    return step
+
+
 def embedding_bag(limit: int, width: int, job: str, device: str) -> Rival:
     bag = torch.nn.EmbeddingBag(
         limit, width, mode="sum", sparse=True, include_last_offset=True, device=device
@@ -132,7 +145,10 @@ def print_row(*cells: object, heading: bool = False) -> None:
 
 def compare(job: str, options: argparse.Namespace) -> None:
     on_gpu = options.device != "cpu"
-    makers = {"IndexLinear": index_linear, "EmbeddingBag": embedding_bag}
+    ours = {"IndexLinear": index_linear}
+    if job == "sgd" and not on_gpu:
+        ours["In backward"] = in_backward
+    makers = ours | {"EmbeddingBag": embedding_bag}
     if job != "forward" and not on_gpu:
         makers["FBGEMM"] = fbgemm
     bandwidth = copy_bandwidth() if on_gpu and job == "forward" else None
@@ -149,10 +165,12 @@ def compare(job: str, options: argparse.Namespace) -> None:
             with torch.set_grad_enabled(job != "forward"):
                 calls = {name: rotating(rival, batches) for name, rival in rivals.items()}
                 times = interleaved(calls, options.rounds, TURN_SECONDS)
-            ours, *others = (timing.median for timing in times.values())
-            figures = [*(times.get(name, "-") for name in makers), f"{min(others) / ours:.2f}"]
+            best = min(timing.median for name, timing in times.items() if name not in ours)
+            gains = ", ".join(f"{best / times[name].median:.2f}" for name in ours)
+            figures = [*(times.get(name, "-") for name in makers), gains]
             if bandwidth:
-                figures.append(f"{forward_bytes(batches[0]) / ours / bandwidth:.0%}")
+                moved = forward_bytes(batches[0]) / times["IndexLinear"].median
+                figures.append(f"{moved / bandwidth:.0%}")
             print_row(width, spread, rows, *figures)
 
 

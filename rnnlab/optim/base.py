@@ -89,10 +89,12 @@ class RowOptimizer(Optimizer):
         scale = (-1 if group["maximize"] else 1) / (1 if loss_scale is None else float(loss_scale))
         gradient = merge_rows(gradient)
         rule, *states = self._row_update(parameter, group, float(weight_decay))
+        if scale != 1:
+            rule = rule._replace(scale=scale)
         update_rows(
             parameter,
             *states,
             gradient._indices()[0],
             gradient._values(),
-            rule._replace(scale=scale),
+            rule,
         )

@@ -5,10 +5,13 @@ decay, which is applied once a step however often a key occurred. The bias and t
 `IndexLinear` are never decayed. Every other dense parameter is stepped exactly as by PyTorch.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
-from rnnlab.kernels.sparse import RowRule
+from rnnlab.kernels.sparse import UPDATED_IN_BACKWARD, RowRule
 from rnnlab.optim.base import Group, RowOptimizer, RowUpdate, dense_step_of, zero_state
 
 
@@ -16,6 +19,28 @@ class SGD(RowOptimizer, torch.optim.SGD):
     """`torch.optim.SGD` for sparse and dense gradients. A row's momentum waits until it is seen."""
 
     _dense_step = dense_step_of(torch.optim.SGD)
+
+    @contextmanager
+    def update_in_backward(self) -> Iterator[None]:
+        """Within it, `backward` updates the tables of `IndexLinear` layers, and stores no gradient
+        for them. Call `step` afterwards as usual, for all other parameters.
+
+        That is faster, but leaves nothing to accumulate, clip or unscale. It applies to float32
+        and float64 tables on the CPU, in groups without momentum or weight decay.
+        """
+        tables = {
+            id(parameter): (parameter, float(group["lr"]) * (1 if group["maximize"] else -1))
+            for group in self.param_groups
+            if not group["momentum"] and not group["weight_decay"]
+            for parameter in group["params"]
+            if parameter.is_cpu and parameter.element_size() >= 4
+        }
+        UPDATED_IN_BACKWARD.update(tables)
+        try:
+            yield
+        finally:
+            for key in tables:
+                UPDATED_IN_BACKWARD.pop(key, None)
 
     def _row_update(self, parameter: Tensor, group: Group, weight_decay: float) -> RowUpdate:
         rate, momentum = float(group["lr"]), group["momentum"]

@@ -26,6 +26,13 @@ def seeded():
 
 
 @pytest.fixture
+def many_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def random_rows():
     """Rows of the given sizes, whose keys favour the low numbers and so repeat."""
 

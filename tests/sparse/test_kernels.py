@@ -1,6 +1,7 @@
 """Outputs and gradients against dense matrix products, on every set of kernels."""
 
 import mmap
+import tempfile
 
 import pytest
 import torch
@@ -35,13 +36,6 @@ def check(as_matrix):
             )
 
     return run
-
-
-@pytest.fixture
-def many_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 16, 33, 64, 150])
@@ -129,8 +123,10 @@ def test_the_bits_do_not_depend_on_the_number_of_threads(many_threads, random_ro
 
 def test_the_last_row_of_a_table_of_more_than_2_to_the_31_values(device):
     limit, width = 2**25 + 1, 64
-    if device.type == "cpu":  # Pages that are never touched take no memory.
-        table = torch.frombuffer(mmap.mmap(-1, limit * width * 4), dtype=torch.float32)
+    if device.type == "cpu":  # A file of holes takes neither memory nor disk.
+        with tempfile.TemporaryFile() as file:
+            file.truncate(limit * width * 4)
+            table = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.float32)
     else:
         table = torch.zeros(limit * width)
     layer = nn.IndexLinear(limit, width, weight=table.view(limit, width))

@@ -193,6 +193,7 @@ def test_a_batch_without_keys_and_a_cleared_gradient_change_no_row(name, device)
     assert torch.equal(layer.weight, before)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
 @pytest.mark.parametrize(("fused", "clip"), [(False, True), (True, False), (True, True)])
 def test_a_grad_scaler_unscales_before_clipping_and_skips_overflows(
     fused, clip, device, random_rows
@@ -330,3 +331,34 @@ def test_the_memory_of_a_step_follows_the_keys_and_not_the_table(name, random_ro
             optimizer.step()
         allocated.append(sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()))
     assert 0 < allocated[0] == allocated[1] < 2**18
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("width", "options", "stores_gradient"),
+    [
+        (1, {}, False),
+        (19, {"maximize": True}, False),
+        (3, {"momentum": 0.5}, True),
+        (3, {"weight_decay": 0.1}, True),
+    ],
+)
+def test_updating_in_backward_equals_a_step(
+    width, options, stores_gradient, threads, many_threads, random_rows
+):
+    many_threads(threads)
+    model, rows = (
+        two_layers(width, normalize=True, limit=500),
+        random_rows([0, 5000, 0, 7, 4000], 480),
+    )
+    model[0].key_offset = 20
+    twin = copy.deepcopy(model)
+    take_step(twin, optim.SGD(twin.parameters(), **options), rows)
+    optimizer = optim.SGD(model.parameters(), **options)
+    with optimizer.update_in_backward():
+        model(rows).sin().sum().backward()
+    assert (model[0].weight.grad is not None) == stores_gradient
+    optimizer.step()
+    assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=1e-12)
+    model(rows).sum().backward()
+    assert model[0].weight.grad is not None

@@ -8,13 +8,14 @@ Axes: a batch has `rows`, which own `sizes[row]` consecutive `entries` each. An 
 """
 
 from rnnlab.kernels.sparse.checks import SUM_DTYPES, check_table
-from rnnlab.kernels.sparse.linear import index_linear, merge_rows
+from rnnlab.kernels.sparse.linear import UPDATED_IN_BACKWARD, index_linear, merge_rows
 from rnnlab.kernels.sparse.memory import empty_table
 from rnnlab.kernels.sparse.normalize import normalize, track_maximum
 from rnnlab.kernels.sparse.update import RowRule, update_rows
 
 __all__ = [
     "SUM_DTYPES",
+    "UPDATED_IN_BACKWARD",
     "RowRule",
     "check_table",
     "empty_table",

@@ -30,7 +30,7 @@ def kernels_for(tensor: Tensor) -> Any:
 
 
 class Gradient(NamedTuple):
-    """`save(ctx, inputs, output)` and `backward(ctx, *grads)`, as `register_autograd` takes them."""
+    """`save(ctx, inputs, output)` and `backward(ctx, *grads)`, as for `register_autograd`."""
 
     save: Callable[..., None]
     backward: Callable[..., tuple[Tensor | None, ...]]
@@ -50,7 +50,9 @@ def operator(
         torch.library.register_fake(f"rnnlab::{name}", fake, lib=LIBRARY)
         op = getattr(torch.ops.rnnlab, name).default
         if gradient:
-            LIBRARY.impl(name, _autograd_kernel(op, function, gradient), "Autograd", with_keyset=True)
+            LIBRARY.impl(
+                name, _autograd_kernel(op, function, gradient), "Autograd", with_keyset=True
+            )
         return op
 
     return register
@@ -65,7 +67,9 @@ def _on_one_gpu(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
-def _autograd_kernel(op: Any, function: Callable[..., Any], gradient: Gradient) -> Callable[..., Any]:
+def _autograd_kernel(
+    op: Any, function: Callable[..., Any], gradient: Gradient
+) -> Callable[..., Any]:
     """What `register_autograd` builds, without a second trip through the dispatcher where only the
     CPU kernel is left to call."""
 
@@ -81,7 +85,9 @@ def _autograd_kernel(op: Any, function: Callable[..., Any], gradient: Gradient) 
         return output
 
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        differentiate = once_differentiable(gradient.backward) if torch.is_grad_enabled() else gradient.backward
+        differentiate = (
+            once_differentiable(gradient.backward) if torch.is_grad_enabled() else gradient.backward
+        )
         return *differentiate(ctx, *grads), None
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

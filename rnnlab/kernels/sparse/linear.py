@@ -16,6 +16,9 @@ from rnnlab.kernels.sparse.checks import (
 )
 from rnnlab.kernels.sparse.library import Gradient, kernels_for, operator
 
+UPDATED_IN_BACKWARD: dict[int, tuple[Tensor, float]] = {}
+"""By `id`, CPU weights to which the backward pass adds a multiple of their gradient at once."""
+
 
 def _coalesced(rows: Tensor, sums: Tensor, limit: int) -> Tensor:
     shape = (limit, *sums.shape[1:])
@@ -36,21 +39,22 @@ def _fake_output(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     weight, _, keys, values, sizes, ctx.key_offset = inputs
-    ctx.limit = weight.shape[0]
+    ctx.limit, ctx.weight_id = weight.shape[0], id(weight) if weight.is_leaf else None
     ctx.save_for_backward(weight if values.requires_grad else None, keys, values, sizes)
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     weight, keys, values, sizes = ctx.saved_tensors
     for_weight, for_bias, _, for_values = ctx.needs_input_grad[:4]
-    return (
-        weight_grad(grad, keys, values, sizes, ctx.key_offset, ctx.limit) if for_weight else None,
-        grad.sum(0) if for_bias else None,
-        None,
-        values_grad(grad, weight, keys, sizes, ctx.key_offset) if for_values else None,
-        None,
-        None,
-    )
+    of_bias = grad.sum(0) if for_bias else None
+    of_values = values_grad(grad, weight, keys, sizes, ctx.key_offset) if for_values else None
+    of_weight = None
+    if for_weight and ctx.weight_id in UPDATED_IN_BACKWARD:
+        weight, factor = UPDATED_IN_BACKWARD[ctx.weight_id]
+        add_weight_grad(weight, grad * factor, keys, values, sizes, ctx.key_offset)
+    elif for_weight:
+        of_weight = weight_grad(grad, keys, values, sizes, ctx.key_offset, ctx.limit)
+    return of_weight, of_bias, None, of_values, None, None
 
 
 @operator(_fake_output, gradient=Gradient(_save, _backward))
@@ -97,6 +101,24 @@ def weight_grad(
         refuse(keys, sizes, key_offset, limit)
     rows, sums = result
     return _coalesced(rows, sums, limit)
+
+
+@operator(lambda *arguments: None, mutates=("weight",))
+def add_weight_grad(
+    weight: Tensor, grad: Tensor, keys: Tensor, values: Tensor, sizes: Tensor, key_offset: int
+) -> None:
+    """`weight += weight_grad(...)`, on the CPU."""
+    if not weight.is_cpu:
+        raise NotImplementedError(f"add_weight_grad has no kernel for {weight.device}")
+    _check_weight(weight)
+    keys, sizes = flat_indices("keys", keys), flat_indices("sizes", sizes)
+    values = flat_values(values, keys, weight.dtype)
+    check_like("grad", grad, weight.dtype, (sizes.shape[0], weight.shape[1]))
+    if not kernels_for(weight).add_weight_grad(
+        weight, grad.contiguous(), keys, values, sizes, key_offset
+    ):
+        refuse(keys, sizes, key_offset, len(weight))
+    torch.autograd.graph.increment_version(weight)
 
 
 def _fake_values_grad(grad: Tensor, weight: Tensor, keys: Tensor, sizes: Any, _: int) -> Tensor:

@@ -110,4 +110,5 @@ def _update_vector(
 
 
 _ASCEND = Kernel.of(ascend_part)
-_UPDATE = Kernel.of(update_part)
+# The cache's key covers only this package, so the rule's layout goes into the source.
+_UPDATE = Kernel(f"from {__name__} import update_part  # {RowRule._fields}\n", "update_part")
