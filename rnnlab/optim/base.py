@@ -91,10 +91,4 @@ class RowOptimizer(Optimizer):
         rule, *states = self._row_update(parameter, group, float(weight_decay))
         if scale != 1:
             rule = rule._replace(scale=scale)
-        update_rows(
-            parameter,
-            *states,
-            gradient._indices()[0],
-            gradient._values(),
-            rule,
-        )
+        update_rows(parameter, *states, gradient._indices()[0], gradient._values(), rule)

@@ -3,6 +3,7 @@
 Numba has no 16-bit floats on the CPU, so `stored` shows bfloat16 as int16 and float16 as uint16.
 """
 
+import platform
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from rnnlab.kernels.cpu.lanes import INT32, Lanes, call, splat, vector_of
-from rnnlab.kernels.cpu.machine import VECTOR_BYTES
+from rnnlab.kernels.cpu.machine import CPU_FEATURES, VECTOR_BYTES
 from rnnlab.kernels.cpu.vector import Vector
 
 Pointer = Any
@@ -24,7 +25,16 @@ _INT16 = ir.IntType(16)
 
 def stored(table: Tensor) -> Tensor:
     disguise = _DISGUISES.get(table.dtype)
-    return table if disguise is None else table.view(disguise)
+    if disguise is None:
+        return table
+    # LLVM would call a routine for the conversion that Numba does not link.
+    if (
+        table.dtype == torch.float16
+        and platform.machine() == "x86_64"
+        and "+f16c" not in CPU_FEATURES
+    ):
+        raise TypeError("This processor cannot convert float16; use bfloat16 or float32 tables")
+    return table.view(disguise)
 
 
 def _vector_type(pointer: Any) -> Vector:
