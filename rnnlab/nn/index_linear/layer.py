@@ -104,30 +104,21 @@ class IndexLinear(nn.Module):
         - `keys, values`: one example, or nested lists or tensors of rows.
         - One `SparseRows`, or one sparse tensor `[*batch, keys]`.
         """
-        weight = self.weight
+        weight, offset = self.weight, self.key_offset
         dtype = sparse.SUM_DTYPES[weight.dtype]
-        if not (
-            isinstance(sizes, Tensor) and isinstance(values, Tensor) and isinstance(keys, Tensor)
-        ):
+        is_flat = isinstance(keys, Tensor) and isinstance(sizes, Tensor)
+        if not (is_flat and isinstance(values, Tensor)):
             rows = _as_rows(keys, values, sizes, dtype, weight.device)
             keys, values, sizes = rows.keys, rows.values, rows.sizes
         if values.dtype != dtype:
             values = values.to(dtype)
-        if sizes.dim() != 1:
-            y = self._apply_table(weight, keys, values, sizes.flatten())
-            return y.view(*sizes.shape, self.output_size)
-        return self._apply_table(weight, keys, values, sizes)
-
-    def _apply_table(self, weight: Tensor, keys: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
+        row_sizes = sizes if sizes.ndim == 1 else sizes.flatten()
         if self.normalize:
             if self.training:
-                sparse.track_maximum(
-                    self.running_max, keys, values.detach(), sizes, self.key_offset
-                )
-            values, _ = sparse.normalize(
-                self.running_max, self.shift, keys, values, self.key_offset
-            )
-        return sparse.index_linear(weight, self.bias, keys, values, sizes, self.key_offset)
+                sparse.track_maximum(self.running_max, keys, values.detach(), row_sizes, offset)
+            values, _ = sparse.normalize(self.running_max, self.shift, keys, values, offset)
+        y = sparse.index_linear(weight, self.bias, keys, values, row_sizes, offset)
+        return y if row_sizes is sizes else y.view(*sizes.shape, self.output_size)
 
     def extra_repr(self) -> str:
         return (

@@ -100,7 +100,8 @@ def _sum_one_vector(
     start, stop, last_entry = span
     total = read(bias, 0, count)
     for entry in range(start, stop):
-        prefetch(table, keys[min(entry + PREFETCH_DISTANCE, last_entry)] * width)
+        if count is not None:  # Single values are read fast enough for the processor to run ahead.
+            prefetch(table, keys[min(entry + PREFETCH_DISTANCE, last_entry)] * width)
         total = total + values[entry] * read(table, keys[entry] * width, count)
     write(result, 0, total, count)
 
