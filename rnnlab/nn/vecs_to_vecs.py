@@ -103,7 +103,7 @@ class VecsToVecs(nn.Module):
                     f"A flattened input of width {x.shape[1]} does not divide into vectors of "
                     f"input_size {self.input_size}"
                 )
-            return x.unflatten(1, (x.shape[1] // self.input_size, self.input_size))
+            return torch.unflatten(x, 1, (x.shape[1] // self.input_size, self.input_size))
         if x.is_floating_point():
             raise ValueError(f"A flattened input of shape {list(x.shape)} needs input_size")
         return x

@@ -6,6 +6,8 @@ import torch
 from rnnlab import nn
 from rnnlab.kernels.sparse import library
 
+collect_ignore = ["compile_for_gpus.py"]
+
 
 @pytest.fixture(params=["numba", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
@@ -18,18 +20,6 @@ def device(request, monkeypatch):
         monkeypatch.setattr(library, "CPU_KERNELS", library.GPU_KERNELS)
     with torch.device("cuda" if request.param == "cuda" else "cpu") as device:
         yield device
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-@pytest.fixture
-def many_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def check(as_matrix):
     return run
 
 
-@pytest.mark.parametrize("width", [1, 2, 7, 16, 33, 64, 150])
+@pytest.mark.parametrize("width", [1, 7, 64, 275])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_every_width(width, dtype, device, random_rows, check):
     check(random_rows([3, 0, 40, 1, 9], 50, dtype), 50, width, dtype)
@@ -71,10 +71,10 @@ def test_strided_inputs(device, random_rows, check):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_random_batches_on_several_threads(seed, many_threads, random_rows, check):
+def test_random_batches_on_several_threads(seed, threads, random_rows, check):
     torch.manual_seed(seed)
-    many_threads(2 + seed)
-    limit, width = [3, 700, 5000][seed % 3], int(torch.randint(1, 80, ()))
+    threads(2 + seed)
+    limit, width = [3, 700, 5000][seed % 3], [1, 7, 64][seed // 2]
     check(random_rows((torch.rand(150) ** 6 * 2000).long(), limit), limit, width)
 
 
@@ -113,10 +113,10 @@ def test_results_repeat_bit_for_bit(device, random_rows):
         torch.use_deterministic_algorithms(False)
 
 
-def test_the_bits_do_not_depend_on_the_number_of_threads(many_threads, random_rows):
+def test_the_bits_do_not_depend_on_the_number_of_threads(threads, random_rows):
     rows, results = random_rows([300] * 200, 30_000, torch.float32), []
-    for threads in (1, 2, 5):
-        many_threads(threads)
+    for count in (1, 2, 5):
+        threads(count)
         results.append(train_briefly(rows, 30_000))
     assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 

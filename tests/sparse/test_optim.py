@@ -333,7 +333,7 @@ def test_the_memory_of_a_step_follows_the_keys_and_not_the_table(name, random_ro
     assert 0 < allocated[0] == allocated[1] < 2**18
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("team", [1, 3])
 @pytest.mark.parametrize(
     ("width", "options", "stores_gradient"),
     [
@@ -344,9 +344,9 @@ def test_the_memory_of_a_step_follows_the_keys_and_not_the_table(name, random_ro
     ],
 )
 def test_updating_in_backward_equals_a_step(
-    width, options, stores_gradient, threads, many_threads, random_rows
+    width, options, stores_gradient, team, threads, random_rows
 ):
-    many_threads(threads)
+    threads(team)
     model, rows = (
         two_layers(width, normalize=True, limit=500),
         random_rows([0, 5000, 0, 7, 4000], 480),
