@@ -1,10 +1,8 @@
 """The forward pass and the values' gradient. Threads split the rows of the batch."""
 
-from typing import Any
-
 from torch import Tensor
 
-from rnnlab.kernels.cpu.launch import Kernel, helper
+from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.maths import sum_of_lanes
 from rnnlab.kernels.cpu.sparse.batch import (
     PREFETCH_DISTANCE,
@@ -13,7 +11,18 @@ from rnnlab.kernels.cpu.sparse.batch import (
     share_of_batch,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import Pointer, lanes_of, prefetch, read, stored, write, zeros
+from rnnlab.kernels.cpu.sparse.table import (
+    ONE,
+    Columns,
+    Pointer,
+    lanes_of,
+    prefetch,
+    read,
+    stored,
+    write,
+    zeros,
+)
+from rnnlab.kernels.cpu.sparse.widths import for_width
 from rnnlab.kernels.cpu.vector import advance, first_lane
 from rnnlab.kernels.sparse.checks import SUM_DTYPES
 
@@ -31,7 +40,8 @@ def index_linear(
     bias = weight.new_zeros(width) if bias is None else bias
     tensors = stored(output), stored(weight), stored(bias), keys, values, sizes.long()
     threads = threads_for_entries(entries, width)
-    sound = accepts(_FORWARD, *tensors, rows, entries, key_offset, limit, width, threads=threads)
+    kernel = for_width(forward_part, width, values.itemsize)
+    sound = accepts(kernel, *tensors, rows, entries, key_offset, limit, threads=threads)
     return output if sound else None
 
 
@@ -47,6 +57,9 @@ def values_grad(
 
 
 def forward_part(
+    columns: Columns,
+    block: int,
+    width: int,
     part: int,
     parts: int,
     verdict: int,
@@ -60,7 +73,6 @@ def forward_part(
     entries: int,
     key_offset: int,
     limit: int,
-    width: int,
 ) -> None:
     sound, first, last, start, stop = share_of_batch(
         part, parts, keys, sizes, rows, entries, key_offset, limit
@@ -68,70 +80,17 @@ def forward_part(
     if not sound:
         reject(verdict)
         return
-    lanes = lanes_of(values)
+    distance = min(PREFETCH_DISTANCE, 2048 // block)  # What is on its way must fit the L1 cache.
     for row in range(first, last):
-        span = start, start + sizes[row], stop - 1
-        column = 0
-        while column < width:
-            result, begin = advance(output, row * width + column), advance(bias, column)
-            table = advance(weight, key_offset * width + column)
-            if width == 1:
-                _sum_one_vector(result, begin, table, 1, keys, values, span, None)
-            elif width - column < 4 * lanes:
-                _sum_one_vector(result, begin, table, width, keys, values, span, width - column)
-            else:
-                _sum_four_vectors(result, begin, table, width, keys, values, span)
-                column += 3 * lanes
-            column += lanes
+        for step in range(0, width, block):
+            column = min(step, width - block)
+            table, total = advance(weight, key_offset * width + column), read(bias, column, columns)
+            for entry in range(start, start + sizes[row]):
+                if width > 4:  # Narrower rows take so few instructions that the CPU runs ahead.
+                    prefetch(table, keys[min(entry + distance, stop - 1)] * width, columns)
+                total = total + values[entry] * read(table, keys[entry] * width, columns)
+            write(output, row * width + column, total, columns)
         start += sizes[row]
-
-
-@helper
-def _sum_one_vector(
-    result: Pointer,
-    bias: Pointer,
-    table: Pointer,
-    width: int,
-    keys: Pointer,
-    values: Pointer,
-    span: Any,
-    count: int | None,
-) -> None:
-    start, stop, last_entry = span
-    total = read(bias, 0, count)
-    for entry in range(start, stop):
-        if count is not None:  # Single values are read fast enough for the processor to run ahead.
-            prefetch(table, keys[min(entry + PREFETCH_DISTANCE, last_entry)] * width)
-        total = total + values[entry] * read(table, keys[entry] * width, count)
-    write(result, 0, total, count)
-
-
-@helper
-def _sum_four_vectors(
-    result: Pointer,
-    bias: Pointer,
-    table: Pointer,
-    width: int,
-    keys: Pointer,
-    values: Pointer,
-    span: Any,
-) -> None:
-    start, stop, last_entry = span
-    n = lanes_of(values)
-    a, b, c, d = read(bias, 0, n), read(bias, n, n), read(bias, 2 * n, n), read(bias, 3 * n, n)
-    for entry in range(start, stop):
-        ahead = keys[min(entry + PREFETCH_DISTANCE, last_entry)] * width
-        for vector in range(4):
-            prefetch(table, ahead + vector * n)
-        value, at = values[entry], keys[entry] * width
-        a = a + value * read(table, at, n)
-        b = b + value * read(table, at + n, n)
-        c = c + value * read(table, at + 2 * n, n)
-        d = d + value * read(table, at + 3 * n, n)
-    write(result, 0, a, n)
-    write(result, n, b, n)
-    write(result, 2 * n, c, n)
-    write(result, 3 * n, d, n)
 
 
 def dots_part(
@@ -159,9 +118,9 @@ def dots_part(
     for row in range(first, last):
         for entry in range(start, start + sizes[row]):
             at, ahead = keys[entry] * width, keys[min(entry + PREFETCH_DISTANCE, stop - 1)] * width
-            total = zeros(grad)
+            total = zeros(grad, width)
             for column in range(0, width, lanes_of(result)):
-                prefetch(table, ahead + column)
+                prefetch(table, ahead + column, ONE)
                 count = width - column
                 total = total + read(grad, row * width + column, count) * read(
                     table, at + column, count
@@ -170,5 +129,4 @@ def dots_part(
         start += sizes[row]
 
 
-_FORWARD = Kernel.of(forward_part)
 _DOTS = Kernel.of(dots_part)

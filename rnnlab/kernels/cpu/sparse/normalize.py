@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.sparse.batch import accepts, keys_fit, reject, threads_for_entries
-from rnnlab.kernels.cpu.sparse.table import Pointer, raise_to, read, stored
+from rnnlab.kernels.cpu.sparse.table import ONE, Pointer, raise_to, read, stored
 from rnnlab.kernels.cpu.vector import first_lane
 
 
@@ -65,7 +65,7 @@ def normalize_part(
         largest = running_max[row]
         inside = abs(value) <= largest and largest > 0
         unit = value / largest if inside else np.sign(value)
-        scaled[entry] = unit + first_lane(read(shift, row, None))
+        scaled[entry] = unit + first_lane(read(shift, row, ONE))
         slopes[entry] = 1 / largest if inside else 0
 
 

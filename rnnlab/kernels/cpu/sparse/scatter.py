@@ -13,7 +13,7 @@ from rnnlab.kernels.cpu.sparse.batch import (
     share_of_batch,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import Pointer, lanes_of, prefetch, read, stored, write
+from rnnlab.kernels.cpu.sparse.table import ONE, Pointer, lanes_of, prefetch, read, stored, write
 from rnnlab.kernels.cpu.vector import advance
 
 # A thread picks out its own among this many entries at a time.
@@ -65,11 +65,11 @@ def scatter_part(
             at, value = keys[entry] * width, values[entry]
             ahead = keys[mine[min(i + PREFETCH_DISTANCE, count - 1)]] * width
             if width == 1:
-                prefetch(table, ahead)
-                write(table, at, read(table, at, None) + value * read(grad, source, None), None)
+                prefetch(table, ahead, ONE)
+                write(table, at, read(table, at, ONE) + value * read(grad, source, ONE), ONE)
                 continue
             for column in range(0, width, lanes_of(table)):
-                prefetch(table, ahead + column)
+                prefetch(table, ahead + column, ONE)
                 left = width - column
                 change = value * read(grad, source + column, left)
                 write(table, at + column, read(table, at + column, left) + change, left)

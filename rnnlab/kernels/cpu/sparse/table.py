@@ -1,6 +1,8 @@
 """Reading and writing a table's rows as vectors, in whichever precision they are stored.
 
-Numba has no 16-bit floats on the CPU, so `stored` shows bfloat16 as int16 and float16 as uint16.
+A `count` is a number, for a masked access of at most one register; or `Columns(n)`, for exactly
+`n` values in as many registers as they take. Numba has no 16-bit floats on the CPU, so `stored`
+shows bfloat16 as int16 and float16 as uint16.
 """
 
 import platform
@@ -10,17 +12,18 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 from torch import Tensor
 
-from rnnlab.kernels.cpu.lanes import INT32, Lanes, call, splat, vector_of
+from rnnlab.kernels.cpu.lanes import INT32, Lanes, call
 from rnnlab.kernels.cpu.machine import CPU_FEATURES, VECTOR_BYTES
 from rnnlab.kernels.cpu.vector import Vector
 
 Pointer = Any
 
+CACHE_LINE = 64
+
 _DISGUISES = {torch.bfloat16: torch.int16, torch.float16: torch.uint16}
-_INT16 = ir.IntType(16)
 
 
 def stored(table: Tensor) -> Tensor:
@@ -37,22 +40,51 @@ def stored(table: Tensor) -> Tensor:
     return table.view(disguise)
 
 
-def _vector_type(pointer: Any) -> Vector:
-    return Vector(pointer.dtype if isinstance(pointer.dtype, types.Float) else types.float32)
+class Columns(types.Type):
+    """A number of values that is known at compile time."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(f"Columns({count})")
+
+
+# For tables one value wide, where a masked access would span two cache lines.
+ONE = Columns(1)
+
+
+class _Block(Vector):
+    def __init__(self, dtype: types.Float, count: int) -> None:
+        super().__init__(dtype)
+        self.count, self.name = count, f"Block({dtype}, {count})"
+
+
+@register_model(_Block)
+class _BlockModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, block: _Block) -> None:
+        element = manager.lookup(block.dtype).get_value_type()
+        # Between iterations LLVM keeps a vector of any other length as scalars: 4 times slower.
+        power_of_two = 1 << (block.count - 1).bit_length()
+        super().__init__(manager, block, ir.VectorType(element, power_of_two))
+
+
+def _vector_type(pointer: Any, count: Any = None) -> Vector:
+    dtype = pointer.dtype if isinstance(pointer.dtype, types.Float) else types.float32
+    exact = isinstance(count, types.TypeRef)
+    return _Block(dtype, count.instance_type.count) if exact else Vector(dtype)
 
 
 def _widen(builder: Any, bits: Any, dtype: types.Integer) -> Any:
-    count, floats = bits.type.count, vector_of(ir.FloatType())
+    count = bits.type.count
+    floats, words = ir.VectorType(ir.FloatType(), count), ir.VectorType(INT32, count)
     if dtype == types.uint16:
         return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), count)), floats)
-    words = ir.VectorType(INT32, count)
     return builder.bitcast(builder.shl(builder.zext(bits, words), words([16] * count)), floats)
 
 
 def _narrow(builder: Any, floats: Any, dtype: types.Integer) -> Any:
     """Rounds to the nearest, and ties to even."""
     count = floats.type.count
-    bits, words = ir.VectorType(_INT16, count), ir.VectorType(INT32, count)
+    bits, words = ir.VectorType(ir.IntType(16), count), ir.VectorType(INT32, count)
     if dtype == types.uint16:
         return builder.bitcast(builder.fptrunc(floats, ir.VectorType(ir.HalfType(), count)), bits)
     pattern, sixteen = builder.bitcast(floats, words), words([16] * count)
@@ -65,60 +97,65 @@ def _narrow(builder: Any, floats: Any, dtype: types.Integer) -> Any:
 
 @intrinsic
 def read(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
-    """At most `count` values, then zeros; or, if `count` is None, one value in every lane.
-
-    The second form is for tables one value wide, where a masked load would span two cache lines.
-    """
+    result, size = _vector_type(pointer, count), pointer.dtype.bitwidth // 8
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        address = builder.gep(args[0], [args[1]])
-        zero = Lanes(builder, ir.Constant(context.get_value_type(sig.return_type), None))
-        is_float = isinstance(pointer.dtype, types.Float)
-        if count == types.none:
-            value = splat(builder, builder.load(address), zero.count)
-        elif is_float:
-            value = Lanes.load(builder, address, args[2]).value
+        zero = Lanes(builder, ir.Constant(context.get_value_type(result), None))
+        kind = ir.VectorType(args[0].type.pointee, getattr(result, "count", zero.count))
+        source = builder.bitcast(builder.gep(args[0], [args[1]]), kind.as_pointer())
+        if isinstance(result, _Block):
+            value = _resize(builder, builder.load(source, align=size), zero.count)
         else:
-            bits = ir.VectorType(_INT16, zero.count)
-            source = builder.bitcast(address, bits.as_pointer())
-            operands = source, INT32(2), zero.first(args[2]), bits(None)
-            value = call(builder, f"llvm.masked.load.v{zero.count}i16.p0", bits, *operands)
-        return value if is_float else _widen(builder, value, pointer.dtype)
+            operands = source, INT32(size), zero.first(args[2]), kind(None)
+            value = call(builder, _masked("load", kind), kind, *operands)
+        return _widen(builder, value, pointer.dtype) if size == 2 else value
 
-    return _vector_type(pointer)(pointer, types.int64, count), generate
+    return result(pointer, types.int64, count), generate
 
 
 @intrinsic
 def write(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -> Any:
-    """Stores at most `count` values; or, if `count` is None, the first."""
+    size = pointer.dtype.bitwidth // 8
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        address, lanes = builder.gep(args[0], [args[1]]), Lanes(builder, args[2])
-        is_float = isinstance(pointer.dtype, types.Float)
-        value = lanes.value if is_float else _narrow(builder, lanes.value, pointer.dtype)
-        if count == types.none:
-            builder.store(builder.extract_element(value, INT32(0)), address)
-        elif is_float:
-            lanes.store(address, args[3])
+        value = _narrow(builder, args[2], pointer.dtype) if size == 2 else args[2]
+        address = builder.gep(args[0], [args[1]])
+        if isinstance(vector, _Block):
+            value = _resize(builder, value, vector.count)
+            builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=size)
         else:
             target = builder.bitcast(address, value.type.as_pointer())
-            operands = value, target, INT32(2), lanes.first(args[3])
-            call(builder, f"llvm.masked.store.v{lanes.count}i16.p0", ir.VoidType(), *operands)
+            operands = value, target, INT32(size), Lanes(builder, args[2]).first(args[3])
+            call(builder, _masked("store", value.type), ir.VoidType(), *operands)
         return context.get_dummy_value()
 
-    return types.void(pointer, types.int64, _vector_type(pointer), count), generate
+    return types.void(pointer, types.int64, _vector_type(pointer, count), count), generate
+
+
+def _resize(builder: Any, vector: Any, count: int) -> Any:
+    """Cut to `count` lanes, or filled up with zeros."""
+    lanes = ir.VectorType(INT32, count)([min(i, vector.type.count) for i in range(count)])
+    return builder.shuffle_vector(vector, vector.type(None), lanes)
+
+
+def _masked(access: str, kind: ir.VectorType) -> str:
+    return f"llvm.masked.{access}.v{kind.count}{kind.element.intrinsic_name}.p0"
 
 
 @intrinsic
-def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    """Starts to fetch a cache line. Any address is safe."""
+def prefetch(typing: Any, pointer: Any, index: Any, columns: Any) -> Any:
+    """Starts to fetch the cache lines that hold the `Columns` at `index`. Any address is safe."""
+    length = columns.instance_type.count * pointer.dtype.bitwidth // 8
+    straddles = length % CACHE_LINE != 0 and CACHE_LINE % length != 0
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+        start = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        for offset in [*range(0, length, CACHE_LINE)] + [length - 1] * straddles:
+            address = builder.gep(start, [INT32(offset)])
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
         return context.get_dummy_value()
 
-    return types.void(pointer, types.int64), generate
+    return types.void(pointer, types.int64, columns), generate
 
 
 @intrinsic
@@ -133,17 +170,17 @@ def raise_to(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def zeros(typing: Any, pointer: Any) -> Any:
-    """Zeros, in the kind of vector that `read` gives for `pointer`."""
+def zeros(typing: Any, pointer: Any, count: Any) -> Any:
+    """Zeros, in the kind of vector that `read` gives."""
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         return ir.Constant(context.get_value_type(sig.return_type), None)
 
-    return _vector_type(pointer)(pointer), generate
+    return _vector_type(pointer, count)(pointer, count), generate
 
 
 @intrinsic
 def lanes_of(typing: Any, pointer: Any) -> Any:
-    """How many values fill the vector that `read` gives for `pointer`."""
+    """The most values that a masked `read` gives."""
     count = VECTOR_BYTES * 8 // _vector_type(pointer).dtype.bitwidth
     return types.int64(pointer), lambda context, *_: context.get_constant(types.int64, count)

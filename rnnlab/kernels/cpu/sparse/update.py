@@ -15,7 +15,7 @@ from rnnlab.kernels.cpu.sparse.batch import (
     reject,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import Pointer, lanes_of, prefetch, read, stored, write
+from rnnlab.kernels.cpu.sparse.table import ONE, Pointer, lanes_of, prefetch, read, stored, write
 from rnnlab.kernels.cpu.vector import pointer_to
 from rnnlab.kernels.sparse.update import RowRule
 
@@ -76,7 +76,7 @@ def update_part(
         if not 0 <= row < limit:
             continue
         if width == 1:
-            _update_vector(tables, present, rule, row, ahead, read(grads, i, None), None)
+            _update_vector(tables, present, rule, row, ahead, read(grads, i, ONE), ONE)
             continue
         for column in range(0, width, lanes_of(table)):
             left, at = width - column, row * width + column
@@ -86,23 +86,23 @@ def update_part(
 
 @inlined
 def _update_vector(
-    tables: Any, present: int, rule: RowRule, at: int, ahead: int, gradient: Any, count: int | None
+    tables: Any, present: int, rule: RowRule, at: int, ahead: int, gradient: Any, count: Any
 ) -> None:
     table, mean, square, peak = tables
-    prefetch(table, ahead)
+    prefetch(table, ahead, ONE)
     w = read(table, at, count)
     step = g = rule.scale * gradient + rule.decay * w
     if present & MEAN:
-        prefetch(mean, ahead)
+        prefetch(mean, ahead, ONE)
         m = rule.mean_keep * read(mean, at, count) + rule.mean_gain * g
         write(mean, at, m, count)
         step = rule.gradient_share * g + rule.mean_share * m
     if present & SQUARE:
-        prefetch(square, ahead)
+        prefetch(square, ahead, ONE)
         v = rule.square_keep * read(square, at, count) + rule.square_gain * g * g
         write(square, at, v, count)
         if present & PEAK:
-            prefetch(peak, ahead)
+            prefetch(peak, ahead, ONE)
             v = maximum(v, read(peak, at, count))
             write(peak, at, v, count)
         step = step / (rule.root_scale * sqrt(v) + rule.eps)

@@ -6,7 +6,6 @@ and the entry's position in its low bits.
 """
 
 from array import array
-from typing import Any
 
 import torch
 from numba import types
@@ -15,12 +14,12 @@ from torch import Tensor
 from rnnlab.kernels.cpu.launch import Kernel, helper
 from rnnlab.kernels.cpu.sparse.batch import (
     accepts,
-    inlined,
     reject,
     share_of_batch,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import Pointer, lanes_of, read, stored, write, zeros
+from rnnlab.kernels.cpu.sparse.table import Columns, Pointer, read, stored, write, zeros
+from rnnlab.kernels.cpu.sparse.widths import for_width
 from rnnlab.kernels.cpu.vector import advance, keep_first, pointer_to
 from rnnlab.kernels.sparse.memory import empty_table
 
@@ -51,7 +50,8 @@ def weight_grad(
         return None
     distinct = sum(summary[DISTINCT::FIELDS])
     touched, sums = sizes.new_empty(1, distinct), empty_table((distinct, *row_shape), grad)
-    _SUM(*shared, touched, stored(sums), stored(grad), values, width, threads=threads)
+    kernel = for_width(sum_part, width, values.itemsize)
+    kernel(*shared, touched, stored(sums), stored(grad), values, threads=threads)
     return touched, sums
 
 
@@ -150,6 +150,9 @@ def _sort_by_digit(
 
 
 def sum_part(
+    columns: Columns,
+    block: int,
+    width: int,
     part: int,
     parts: int,
     summary: int,
@@ -160,68 +163,24 @@ def sum_part(
     sums: Pointer,
     grad: Pointer,
     values: Pointer,
-    width: int,
 ) -> None:
+    """Runs are short and uneven, so a branch at their ends would often be mispredicted. Instead
+    every entry stores the sum so far, and a new key clears it."""
     fields, first = pointer_to(types.int64, summary), 0
     for earlier in range(part):
         first += fields[earlier * FIELDS + DISTINCT]
     words, count = advance(scratch, fields[part * FIELDS + START]), fields[part * FIELDS + COUNT]
-    run = words, count, entry_bits, owners, values, advance(touched, first)
-    lanes, column = lanes_of(values), 0
-    while column < max(width, 1):
-        result, source = advance(sums, first * width + column), advance(grad, column)
-        if width == 1:
-            _sum_one_vector(result, source, 1, run, None)
-        elif width - column < 4 * lanes:
-            _sum_one_vector(result, source, width, run, width - column)
-        else:
-            _sum_four_vectors(result, source, width, run)
-            column += 3 * lanes
-        column += lanes
-
-
-# Runs are short and uneven, so a branch at their ends would often be mispredicted. Instead every
-# entry stores the sum so far, and a new key clears it.
-
-
-@inlined
-def _next_entry(run: Any, i: int, previous: int, slot: int) -> tuple[int, int, int, Any, int]:
-    """The key of the `i`-th word, its slot, row and value, and the lanes of the sum to keep."""
-    words, _, entry_bits, owners, values, touched = run
-    key, entry = words[i] >> entry_bits, words[i] & (1 << entry_bits) - 1
-    slot += key != previous
-    touched[slot] = key
-    return key, slot, owners[entry], values[entry], (key == previous) * lanes_of(values)
-
-
-@helper
-def _sum_one_vector(
-    result: Pointer, grad: Pointer, width: int, run: Any, count: int | None
-) -> None:
-    total = zero = zeros(grad)
-    key = slot = -1
-    for i in range(run[1]):
-        key, slot, row, value, kept = _next_entry(run, i, key, slot)
-        total = keep_first(total, kept, zero) + value * read(grad, row * width, count)
-        write(result, slot * width, total, count)
-
-
-@helper
-def _sum_four_vectors(result: Pointer, grad: Pointer, width: int, run: Any) -> None:
-    a = b = c = d = zero = zeros(grad)
-    key = slot = -1
-    n = lanes_of(grad)
-    for i in range(run[1]):
-        key, slot, row, value, kept = _next_entry(run, i, key, slot)
-        a = keep_first(a, kept, zero) + value * read(grad, row * width, n)
-        b = keep_first(b, kept, zero) + value * read(grad, row * width + n, n)
-        c = keep_first(c, kept, zero) + value * read(grad, row * width + 2 * n, n)
-        d = keep_first(d, kept, zero) + value * read(grad, row * width + 3 * n, n)
-        write(result, slot * width, a, n)
-        write(result, slot * width + n, b, n)
-        write(result, slot * width + 2 * n, c, n)
-        write(result, slot * width + 3 * n, d, n)
+    for step in range(0, width, block):
+        column = min(step, width - block)
+        total = zero = zeros(grad, columns)
+        previous, slot = -1, first - 1
+        for i in range(count):
+            key, entry = words[i] >> entry_bits, words[i] & (1 << entry_bits) - 1
+            term = values[entry] * read(grad, owners[entry] * width + column, columns)
+            total = keep_first(total, block * (key == previous), zero) + term
+            slot += key != previous
+            touched[slot] = previous = key
+            write(sums, slot * width + column, total, columns)
 
 
 _SORT = Kernel.of(sort_part)
-_SUM = Kernel.of(sum_part)
