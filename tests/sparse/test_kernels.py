@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from rnnlab import nn, optim
+from rnnlab.kernels.cpu.cache import load_module
 
 # Of the largest result. Half precision is summed in float32, and so is only rounded once.
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 2e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
@@ -91,6 +92,21 @@ def test_a_nan_stays_in_its_own_row_and_key(device):
     output.backward(torch.ones(3, 2))
     assert output.isnan().any(1).tolist() == [False, True, False]
     assert layer.weight.grad.to_dense().isnan().any(1).tolist() == [False, True, False, False]
+
+
+def test_the_call_that_compiles_adds_repeated_keys_once(device):
+    layer = nn.IndexLinear(4, 11, normalize=True, weight=torch.ones(4, 11))  # A width of its own.
+    output = layer([2, 2, 2])
+    output.sum().backward()
+    optim.SGD([layer.weight], lr=1).step()
+    assert (output.unique().tolist(), layer.weight[2].unique().tolist()) == ([3], [-2])
+
+
+def test_a_new_batch_size_compiles_nothing_on_the_cpu(random_rows):
+    train_briefly(random_rows([3], 40, torch.float32), 40)
+    compiled = load_module.cache_info().misses
+    train_briefly(random_rows([500] * 70, 9000, torch.float32), 9000)
+    assert load_module.cache_info().misses == compiled
 
 
 def train_briefly(rows, limit):
