@@ -14,6 +14,14 @@ def pytest_configure(config):
     # Workers already fill the cores, and a spinning OpenMP team would starve its neighbours.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    # Triton reads this as it is imported, which PyTorch may do long before any kernel is needed.
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(autouse=True)

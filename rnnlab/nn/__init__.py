@@ -18,6 +18,7 @@ from rnnlab.nn.cells import (
 from rnnlab.nn.decoder import LastStep, RecurrentDecoder
 from rnnlab.nn.draws import drawn
 from rnnlab.nn.graph import Graph, GraphCell, GraphError, NodeError
+from rnnlab.nn.index_linear import IndexLinear, SparseRows
 from rnnlab.nn.inspection import TracedNode, trace_shapes
 from rnnlab.nn.padding import mask_from_lengths
 from rnnlab.nn.parts import Parts, check_causal, holds_recurrence, run_layer
@@ -44,6 +45,7 @@ __all__ = [
     "Graph",
     "GraphCell",
     "GraphError",
+    "IndexLinear",
     "LSTMCell",
     "LSTMState",
     "LastStep",
@@ -63,6 +65,7 @@ __all__ = [
     "SLSTMState",
     "Sampler",
     "Sequential",
+    "SparseRows",
     "Stateful",
     "Tape",
     "TracedNode",
