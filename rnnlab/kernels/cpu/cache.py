@@ -20,6 +20,10 @@ from platformdirs import user_cache_path
 from rnnlab.kernels.cpu.machine import CPU_FEATURES, CPU_NAME
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("RNNLAB_CACHE_DIR") or user_cache_path("rnnlab"))
+
+
 @cache
 def load_module(source: str) -> Any:
     """Imports `source` from a file in the cache, where Numba's `cache=True` keeps its machine code.
@@ -28,7 +32,7 @@ def load_module(source: str) -> Any:
     index is not safe against two writers.
     """
     name = "rnnlab_" + hashlib.sha256((_build_key() + source).encode()).hexdigest()[:24]
-    root = Path(os.environ.get("RNNLAB_CACHE_DIR") or user_cache_path("rnnlab"))
+    root = cache_root()
     try:
         return _load(source, root / name / f"{name}.py")
     except OSError as error:
