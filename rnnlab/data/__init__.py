@@ -2,13 +2,16 @@
 
 from rnnlab.data.base import DataModule, Split
 from rnnlab.data.files import read_text
+from rnnlab.data.labelled import Batch, LabelledData
 from rnnlab.data.text import TextData
 from rnnlab.data.vocabulary import Vocabulary
 from rnnlab.data.windows import PADDING, Window, Windows
 
 __all__ = [
     "PADDING",
+    "Batch",
     "DataModule",
+    "LabelledData",
     "Split",
     "TextData",
     "Vocabulary",

@@ -16,6 +16,8 @@ class DataModule(LightningDataModule):
     """
 
     registry_kind = "data"
+    seed = 0
+    """The run's, set before `read`. The order of the data derives from it and the epoch."""
 
     def __init__(self) -> None:
         super().__init__()

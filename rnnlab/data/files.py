@@ -1,18 +1,46 @@
 """Reading a user's text file."""
 
+import bz2
 import gzip
+import lzma
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from rnnlab.registry import ConfigError
 
+LONGEST_LINE = 1 << 26
+_BLOCK = 1 << 20
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
 
 def read_text(path: Path, encoding: str = "utf-8") -> str:
-    """The text of a plain or `.gz` file, without a byte-order mark and with `\\n` line ends."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    """The text of a plain or compressed file, with no byte-order mark and with `\\n` line ends."""
+    with _reading(path, encoding) as file:
+        return file.read().removeprefix("\ufeff")
+
+
+def read_blocks(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """That same text, a block of whole lines at a time. The last line too ends with `\\n`."""
+    with _reading(path, encoding) as file:
+        block = file.read(_BLOCK).removeprefix("\ufeff")
+        while block:
+            rest = file.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                raise ConfigError(f"{path}: a line is longer than {LONGEST_LINE:,} characters")
+            block += rest
+            yield block if block.endswith("\n") else f"{block}\n"
+            block = file.read(_BLOCK)
+
+
+@contextmanager
+def _reading(path: Path, encoding: str) -> Iterator[IO[str]]:
+    opener = _OPENERS.get(path.suffix.lower(), open)
     try:
         with opener(path, "rt", encoding=encoding) as file:
-            return file.read().removeprefix("\ufeff")
+            yield file
     except UnicodeError as error:
         raise ConfigError(
             f"{path}: cannot be decoded as {encoding} ({error}). "
@@ -20,5 +48,5 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
         ) from error
     except LookupError as error:
         raise ConfigError(f"data.encoding: {error}") from error
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from error

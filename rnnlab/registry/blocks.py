@@ -1,8 +1,10 @@
-"""PyTorch's plain modules, with rnnlab's argument names and with features on the last axis."""
+"""Plain modules as a config sees them: rnnlab's argument names, and features on the last axis."""
 
 from typing import Literal
 
 from torch import Tensor, nn
+
+from rnnlab.nn import index_linear
 
 
 class Embedding(nn.Embedding):
@@ -17,6 +19,24 @@ class Linear(nn.Linear):
 
     def __init__(self, input_size: int, output_size: int, bias: bool = True) -> None:
         super().__init__(input_size, output_size, bias)
+
+
+class IndexLinear(index_linear.IndexLinear):
+    """A linear layer over sparse rows, without the arguments that only Python can give."""
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int,
+        key_offset: int = 0,
+        normalize: bool = False,
+        init: Literal["uniform", "zeros"] = "uniform",
+        std: float = 0.01,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            input_size, output_size, key_offset, normalize, init=init, std=std, bias=bias
+        )
 
 
 class LayerNorm(nn.LayerNorm):

@@ -41,6 +41,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "vecs_to_vecs": "rnnlab.nn:VecsToVecs",
         "embedding": "rnnlab.registry.blocks:Embedding",
         "linear": "rnnlab.registry.blocks:Linear",
+        "index_linear": "rnnlab.registry.blocks:IndexLinear",
         "layer_norm": "rnnlab.registry.blocks:LayerNorm",
         "rms_norm": "rnnlab.registry.blocks:RMSNorm",
         "dropout": "torch.nn:Dropout",
@@ -59,9 +60,17 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "l1_loss": "torch.nn:L1Loss",
         "mse_loss": "torch.nn:MSELoss",
     },
-    "data": {"text": "rnnlab.data.text:TextData"},
-    "task": {"language_model": "rnnlab.tasks.language_model:LanguageModel"},
-    "optimizer": _subclasses(torch.optim, Optimizer),
+    "data": {
+        "text": "rnnlab.data.text:TextData",
+        "sparse": "rnnlab.data.sparse:SparseData",
+        "sentences": "rnnlab.data.sentences:SentenceData",
+    },
+    "task": {
+        "language_model": "rnnlab.tasks.language_model:LanguageModel",
+        "supervised": "rnnlab.tasks.supervised:Supervised",
+    },
+    "optimizer": _subclasses(torch.optim, Optimizer)
+    | {name.lower(): f"rnnlab.optim:{name}" for name in ("SGD", "Adagrad", "AdamW")},
     "scheduler": _subclasses(lr_scheduler, lr_scheduler.LRScheduler),
 }
 _registered: dict[tuple[Kind, str], type] = {}

@@ -29,7 +29,7 @@ _OWN_WIDTHS = ("hidden_size", "output_size")
 class Sizes:
     """What a task tells the builder about the two ends of its model."""
 
-    example: tuple[Tensor, ...]
+    example: tuple[Any, ...]
     """Arguments for one small call of the model."""
     num_indices: int | None = None
     """The `input_size` of a block that receives integers: the size of the vocabulary."""
@@ -126,6 +126,7 @@ class _Builder:
         def watched(*args: Any, **kwargs: Any) -> Any:
             tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
             gets_indices = bool(tensors) and not tensors[0].is_floating_point()
+            gets_rows = bool(args) and isinstance(args[0], nn.SparseRows)
             last_axis = tensors[0].shape[-1] if tensors and tensors[0].dim() else None
             width = self.sizes.num_indices if gets_indices else last_axis
             if path not in self.called:
@@ -141,6 +142,8 @@ class _Builder:
                 cause = str(error) or type(error).__name__
                 if isinstance(module, nn.Cell) and len(args) + len(kwargs) == 1:
                     cause = "a cell runs one step; make it the `cell` of a `type: recurrent` block"
+                elif gets_rows and not isinstance(module, nn.IndexLinear):
+                    cause = "it gets sparse rows; put an `index_linear` before it"
                 elif input_size not in (None, width):
                     cause = f"size mismatch: its input_size is {input_size}, but it gets {width}"
                 elif gets_indices and input_size:

@@ -16,7 +16,7 @@ def prepare(config: Config) -> tuple[Task, DataModule]:
     """Seed, read the data and build the untrained task."""
     seed_everything(config.seed, verbose=False)
     task, data = assemble(config, ("train", "val", "test"))
-    task.optimization.check(task.parameters())
+    task.optimization.check(task.model)
     return task, data
 
 
@@ -25,6 +25,7 @@ def assemble(
 ) -> tuple[Task, DataModule]:
     """Read `splits` and build the task. `fitted` is the data's state in a checkpoint."""
     data = create(config.data, "data", "data")
+    data.seed = config.seed
     if fitted is not None:
         data.load_state_dict(fitted)
     data.read(splits)

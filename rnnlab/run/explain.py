@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from rnnlab import nn
 from rnnlab.data import DataModule
 from rnnlab.registry import ConfigError
-from rnnlab.tasks import Task
+from rnnlab.tasks import Inputs, Task
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Call:
     kwargs: dict[str, Any]
     output: Any = None
 
-    def shapes(self) -> tuple[list[int], list[int]]:
+    def shapes(self) -> tuple[str, str]:
         """Of the first tensor that goes in, and of the first that comes out."""
         return _first_shape((self.args, self.kwargs)), _first_shape(self.output)
 
@@ -44,12 +44,12 @@ def plain_loops(model: Module) -> Iterator[None]:
             layer.backend = backend
 
 
-def first_inputs(task: Task, data: DataModule) -> tuple[Tensor, ...]:
+def first_inputs(task: Task, data: DataModule) -> Inputs:
     """The model's arguments for the first training batch."""
     return task.model_inputs(next(iter(data.train_dataloader())))
 
 
-def record_calls(model: Module, inputs: tuple[Tensor, ...]) -> list[Call]:
+def record_calls(model: Module, inputs: Inputs) -> list[Call]:
     """Run the model once on the plain loop, in eval mode so that no running statistic moves."""
     calls: dict[str, Call] = {}
 
@@ -65,7 +65,7 @@ def record_calls(model: Module, inputs: tuple[Tensor, ...]) -> list[Call]:
             undo.callback(setattr, module, "training", module.training)
             undo.push(module.register_forward_pre_hook(partial(enter, path), with_kwargs=True))
             undo.push(module.register_forward_hook(partial(leave, path)))
-        nn.run_layer(model.eval(), *inputs)
+        inputs.run(model.eval())
     return list(calls.values())
 
 
@@ -82,5 +82,8 @@ def explain_loops(calls: list[Call]) -> dict[str, Any]:
     return explanations
 
 
-def _first_shape(values: Any) -> list[int]:
-    return next((list(leaf.shape) for leaf in tree_leaves(values) if isinstance(leaf, Tensor)), [])
+def _first_shape(values: Any) -> str:
+    for leaf in tree_leaves(values, is_leaf=lambda node: isinstance(node, nn.SparseRows)):
+        if isinstance(leaf, Tensor | nn.SparseRows):
+            return f"{list(leaf.shape)}{'' if isinstance(leaf, Tensor) else ' sparse rows'}"
+    return "[]"

@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from rnnlab.run.config import Config
 from rnnlab.run.trainer import logged_scores
+from rnnlab.tasks.optimization import gradient_values
 
 _BAR = "{percentage:3.0f}%|{bar}| step {n_fmt}/{total_fmt}, {remaining} left{postfix}"
 _STEPS_BETWEEN_SAMPLES = 100  # or a run with very short epochs would mostly write samples
@@ -62,7 +63,7 @@ class Monitor(Callback):
 
     def on_before_optimizer_step(self, trainer: Trainer, task: Any, optimizer: Optimizer) -> None:
         if self._is_due(trainer, trainer.global_step + 1):
-            gradients = [p.grad for p in task.parameters() if p.grad is not None]
+            gradients = gradient_values(task.parameters())
             self._optimizer_values = {
                 "train/learning_rate": float(optimizer.param_groups[0]["lr"]),
                 "train/gradient_norm": float(get_total_norm(gradients)),  # before clipping

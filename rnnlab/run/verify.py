@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnlab import nn
 from rnnlab.run.explain import plain_loops
+from rnnlab.run.plain_tables import plain_tables
+from rnnlab.tasks import Inputs
 
 # Errors are relative to a tensor's largest value.
 _TOLERANCES = {torch.float64: 1e-10}
@@ -32,14 +34,19 @@ class Comparison:
         return self.error <= self.tolerance  # a NaN fails
 
 
-def verify(model: Module, inputs: tuple[Tensor, ...]) -> list[Comparison]:
+def verify(model: Module, inputs: Inputs) -> list[Comparison]:
     """Compare outputs, final states and all gradients, in training mode with the same dropout.
 
-    Both paths start from the state that the batch leads to, since zeros would hide faults.
+    Both paths start from the state that the batch leads to, since zeros would hide faults. For the
+    same reason, a sparse table of zeros is first filled with random numbers.
     """
-    with plain_loops(model):
+    tables = [module for module in model.modules() if isinstance(module, nn.IndexLinear)]
+    for table in tables:
+        if not table.weight.any():
+            torch.nn.init.normal_(table.weight, std=0.1)
+    with plain_loops(model), plain_tables(tables):
         with torch.no_grad():
-            _, state = nn.run_layer(model, *inputs)
+            _, state = inputs.run(model)
         expected = _results(model, inputs, state)
         with _rounded_differently(model):
             nudged = _results(model, inputs, state)
@@ -59,7 +66,12 @@ def verify(model: Module, inputs: tuple[Tensor, ...]) -> list[Comparison]:
 
 def _error(actual: Tensor, expected: Tensor) -> float:
     actual, expected = actual.double(), expected.double()
-    return (actual - expected).abs().max().item() / (expected.abs().max().item() or 1.0)
+    return _largest(actual - expected) / (_largest(expected) or 1.0)
+
+
+def _largest(tensor: Tensor) -> float:
+    values = tensor.coalesce().values() if tensor.is_sparse else tensor
+    return values.abs().max().item() if values.numel() else 0.0
 
 
 @contextmanager
@@ -78,11 +90,11 @@ def _rounded_differently(model: Module) -> Iterator[None]:
             parameter.detach().copy_(original)
 
 
-def _results(model: Module, inputs: tuple[Tensor, ...], state: object) -> dict[str, Tensor]:
+def _results(model: Module, inputs: Inputs, state: object) -> dict[str, Tensor]:
     """The model's results, and the gradients of a random combination of them."""
     state = tree_map_only(Tensor, lambda t: t.clone().requires_grad_(t.is_floating_point()), state)
     with torch.random.fork_rng(devices=[]):
-        output, final_state = nn.run_layer(model, *inputs, state=state)
+        output, final_state = inputs.run(model, state)
     values = _numbered("output", output) | _numbered("final state", final_state)
     generator = torch.Generator().manual_seed(0)
     results = [value for value in values.values() if value.requires_grad]

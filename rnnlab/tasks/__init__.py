@@ -1,7 +1,8 @@
 """The LightningModules: the loss, scores and predictions of each kind of job."""
 
-from rnnlab.tasks.base import Task
+from rnnlab.tasks.base import Inputs, Task
 from rnnlab.tasks.language_model import LanguageModel
 from rnnlab.tasks.optimization import Optimization
+from rnnlab.tasks.supervised import Supervised
 
-__all__ = ["LanguageModel", "Optimization", "Task"]
+__all__ = ["Inputs", "LanguageModel", "Optimization", "Supervised", "Task"]

@@ -1,15 +1,29 @@
 """What a run needs of any task."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 
+from rnnlab import nn, optim
 from rnnlab.data import DataModule
 from rnnlab.registry import Sizes
-from rnnlab.tasks.optimization import Optimization
+from rnnlab.tasks.optimization import Optimization, gradient_values
+
+
+class Inputs(NamedTuple):
+    """What a model gets for one batch."""
+
+    args: tuple[Any, ...]
+    mask: Tensor | None = None
+
+    def run(self, model: Module, state: Any = None) -> tuple[Any, Any]:
+        return nn.run_layer(model, *self.args, state=state, mask=self.mask)
 
 
 class Task(LightningModule):
@@ -33,12 +47,11 @@ class Task(LightningModule):
         """What the builder must know to size a model for this task and data."""
         raise NotImplementedError
 
-    def model_inputs(self, batch: Any) -> tuple[Tensor, ...]:
-        """The arguments that the model gets for a batch."""
-        return (batch[0],)
+    def model_inputs(self, batch: Any) -> Inputs:
+        return Inputs((batch[0],))
 
-    def predict_text(self, text: str, seed: int) -> str:
-        """What `rnnlab predict` prints for a file that holds `text`."""
+    def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
+        """The lines that `rnnlab predict` prints for a file."""
         raise NotImplementedError
 
     def sample(self, seed: int) -> str | None:
@@ -47,6 +60,24 @@ class Task(LightningModule):
 
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self.parameters(), self._training_length)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Lightning's own clipping fails on a sparse gradient."""
+        if not gradient_clip_val:
+            return
+        parameters = list(self.trainer.precision_plugin.main_params(optimizer))
+        if not any(p.grad is not None and p.grad.is_sparse for p in parameters):
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_algorithm == "value":
+            for values in gradient_values(parameters):
+                values.clamp_(-gradient_clip_val, gradient_clip_val)
+        else:
+            optim.clip_grad_norm_(parameters, gradient_clip_val)
 
     def _training_length(self, interval: str) -> float:
         trainer = self.trainer

@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_map_only
 
 from rnnlab import nn
-from rnnlab.data import PADDING, TextData, Window
+from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Task
@@ -40,6 +42,7 @@ class LanguageModel(Task):
             if not 0 <= value < math.inf:
                 raise ConfigError(f"task.{key}: must be zero or more, got {value}")
         self.vocabulary = data.vocabulary
+        self.encoding = data.encoding
         self.temperature = temperature
         self.length = length
         if tie_weights:
@@ -114,8 +117,8 @@ class LanguageModel(Task):
             generated.append(int(tokens))
         return self.vocabulary.extend(prompt, generated)
 
-    def predict_text(self, text: str, seed: int) -> str:
-        return self.generate(text, seed=seed)
+    def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
+        yield self.generate(read_text(path, self.encoding), seed=seed)
 
     def sample(self, seed: int) -> str:
         return self.generate(seed=seed)

@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.optim import Optimizer, lr_scheduler
 
+from rnnlab import nn
+from rnnlab.kernels.sparse import merge_rows
 from rnnlab.registry import ConfigError, blame, create, options, resolve_type, suggest
 
 _INTERVALS = ("step", "epoch")
@@ -23,11 +26,18 @@ class Optimization:
     optimizer: Mapping[str, Any]
     scheduler: Mapping[str, Any] | None = None
 
-    def check(self, parameters: Iterable[Tensor]) -> None:
+    def check(self, model: Module) -> None:
         """Raise now what building both, or taking a first step, would raise in training."""
-        self.configure(parameters, lambda interval: 100)
+        sparse = [path for path, part in model.named_modules(prefix="model") if _is_sparse(part)]
+        cls = resolve_type(self.optimizer, "optimizer", "optimizer")
+        if sparse and cls.__module__.startswith("torch."):
+            raise ConfigError(
+                f"optimizer.type: {self.optimizer['type']} cannot train {sparse[0]}, whose "
+                "gradient is sparse. Choose from: sgd, adagrad, adamw."
+            )
+        self.configure(model.parameters(), lambda interval: 100)
         weight = torch.zeros(2, 2, requires_grad=True)
-        weight.grad = torch.ones(2, 2)
+        weight.grad = torch.ones(2, 2).to_sparse(1) if sparse else torch.ones(2, 2)
         with blame("optimizer"):
             self._optimizer([weight]).step(lambda: 0.0)
 
@@ -55,6 +65,23 @@ class Optimization:
 
     def _optimizer(self, parameters: Iterable[Tensor]) -> Any:
         return create(self.optimizer, "optimizer", "optimizer", params=parameters)
+
+
+def gradient_values(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """The gradients, to read or to change in place. Of a sparse one, its rows, each once."""
+    values = []
+    for parameter in parameters:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = merge_rows(parameter.grad)
+            values.append(parameter.grad._values())
+        elif parameter.grad is not None:
+            values.append(parameter.grad)
+    return values
+
+
+def _is_sparse(module: Module) -> bool:
+    """PyTorch's embeddings say so with `sparse`."""
+    return isinstance(module, nn.IndexLinear) or getattr(module, "sparse", None) is True
 
 
 def _scheduler(spec: Any, path: str, optimizer: Optimizer, length: Callable[[], float]) -> Any:

@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> int:
     rows = [["block", "class", "input", "output", "parameters"]]
     for call in calls:
         count = sum(parameter.numel() for parameter in call.module.parameters())
-        rows.append([call.path, type(call.module).__name__, *map(str, call.shapes()), f"{count:,}"])
+        rows.append([call.path, type(call.module).__name__, *call.shapes(), f"{count:,}"])
     print(f"{data.describe()}\n")
     print_table(rows, right=[4])
     for path, loop in loops.items():

@@ -1,6 +1,7 @@
-"""Apply a trained run to a file; a language model continues the text in it.
+"""Apply a trained run to a file: label its rows, or continue its text.
 
-example:
+examples:
+  rnnlab predict outputs/my_run rows.svm task.all_probabilities=true
   printf 'ROMEO:' | rnnlab predict outputs/my_run - task.temperature=0.5 task.length=500
 """
 
@@ -17,10 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from rnnlab.data import read_text
     from rnnlab.run.checkpoint import restore
 
     task, _, config = restore(arguments.folder, arguments.overrides)
     file = Path("/dev/stdin" if arguments.file == "-" else arguments.file)
-    print(task.predict_text(read_text(file, config.data.get("encoding", "utf-8")), config.seed))
+    for line in task.predict_file(file, config.seed):
+        print(line)
     return 0

@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from rnnlab.nn import IndexLinear
     from rnnlab.run.assemble import prepare
     from rnnlab.run.compose import Experiment
     from rnnlab.run.explain import explain_loops, first_inputs, record_calls
@@ -20,10 +21,14 @@ def run(arguments: Namespace) -> int:
 
     task, data = prepare(Experiment(*experiment_and_overrides(arguments)).config())
     inputs = first_inputs(task, data)
-    loops = explain_loops(record_calls(task.model, inputs))
+    calls = record_calls(task.model, inputs)
+    loops = explain_loops(calls)
+    tables = [call.path for call in calls if isinstance(call.module, IndexLinear)]
+    for path in tables:
+        print(f"{path}: sparse kernels (against plain PyTorch)")
     for path, loop in loops.items():
         print(f"{path}: {loop.backend} ({loop.reason})")
-    if all(loop.backend == "eager" for loop in loops.values()):
+    if not tables and all(loop.backend == "eager" for loop in loops.values()):
         print("Nothing to compare: no layer of this model leaves the plain loop.")
         return 0
     comparisons = verify(task.model, inputs)

@@ -1,0 +1,2 @@
+type: adagrad
+lr: 0.1

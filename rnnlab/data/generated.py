@@ -1,0 +1,43 @@
+"""Small sets with a known rule behind them, for runs that name no file."""
+
+from random import Random  # whose `random` gives the same numbers in every release of Python
+
+_PRAISE = ("good", "great", "lovely", "clever", "moving", "gripping", "charming", "superb")
+_BLAME = ("bad", "dull", "clumsy", "tedious", "shallow", "awful", "bland", "tiresome")
+_PARTS = ("plot", "acting", "music", "ending", "script", "pace")
+_ADVERBS = ("", "", "very ", "rather ", "quite ", "really ")
+
+
+def clicks(rows: int = 8000, fields: int = 12, choices: int = 200) -> str:
+    """LIBSVM text: one common or rare key for each field, and the sign of a noisy linear score."""
+    random = Random(0).random
+    weights = [2 * random() - 1 for _ in range(fields * choices + 1)]
+    lines = []
+    for _ in range(rows):
+        keys = [field * choices + int(choices ** random()) for field in range(fields)]
+        score = sum(weights[key] for key in keys) + random() - 0.5
+        lines.append(f"{1 if score > 0 else -1} {' '.join(f'{key}:1' for key in keys)}\n")
+    return "".join(lines)
+
+
+def reviews(rows: int = 2000) -> list[tuple[str, str]]:
+    """Distinct sentences whose label depends on order: `not` turns a verdict round, and the one
+    after `but` counts. One word in five has a letter doubled."""
+    random = Random(0).random
+
+    def pick(words: tuple[str, ...]) -> str:
+        word = words[int(random() * len(words))]
+        at = int(random() * len(word.strip()))
+        return word[: at + 1] + word[at:] if random() < 0.2 else word
+
+    def verdict(good: bool) -> str:
+        negated = random() < 0.4
+        quality = pick(_PRAISE if good != negated else _BLAME)
+        return f"the {pick(_PARTS)} is {'not ' * negated}{pick(_ADVERBS)}{quality}"
+
+    labels: dict[str, str] = {}
+    while len(labels) < rows:
+        good = random() < 0.5
+        opening = f"{verdict(not good)} but " if random() < 0.7 else ""
+        labels[opening + verdict(good)] = "positive" if good else "negative"
+    return list(labels.items())

@@ -1,0 +1,91 @@
+"""Predicting the class, the set of classes or the number that each row is labelled with."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from rnnlab.data import Batch, LabelledData
+from rnnlab.registry import ConfigError, Sizes
+from rnnlab.tasks.base import Inputs, Task
+from rnnlab.tasks.objectives import OBJECTIVES
+
+
+class Supervised(Task):
+    """Binary, multi-class, multi-label or regression, as the data's labels say.
+
+    For a sequence, the model gives an output at every step, and their mean counts.
+    """
+
+    unit = "rows"
+
+    def __init__(self, model: Module, data: LabelledData, all_probabilities: bool = False) -> None:
+        super().__init__(model, data)
+        if all_probabilities and data.targets.kind == "regression":
+            raise ConfigError("task.all_probabilities: a regression has no probabilities")
+        self.data = data
+        self.objective = OBJECTIVES[data.targets.kind](data.targets)
+        self.all_probabilities = all_probabilities
+
+    @classmethod
+    def sizes(cls, data: LabelledData) -> Sizes:
+        return Sizes((data.example(),), data.num_keys, data.targets.output_size)
+
+    def model_inputs(self, batch: Batch) -> Inputs:
+        return Inputs((batch.rows,), batch.mask)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """`[rows, outputs]`: logits, or standardised numbers."""
+        outputs, _ = self.model_inputs(batch).run(self.model)
+        if batch.mask is not None:
+            mask = batch.mask[..., None]
+            outputs = outputs.where(mask, 0).sum(0) / mask.sum(0)
+        return outputs if batch.bases is None else outputs + batch.bases[:, None]
+
+    def training_step(self, batch: Batch) -> dict[str, Any]:
+        assert batch.targets is not None
+        losses = self.objective.losses(self(batch), batch.targets)
+        weighted = losses if batch.weights is None else losses * batch.weights
+        return {"loss": weighted.mean(), "count": len(losses)}
+
+    def on_validation_epoch_start(self) -> None:
+        self._total_loss, self._total_weight = 0.0, 0.0
+
+    def validation_step(self, batch: Batch) -> None:
+        assert batch.targets is not None
+        outputs, targets = self(batch).cpu().double(), batch.targets.cpu()
+        weights = self.objective.has_loss(targets).double()
+        if batch.weights is not None:
+            weights *= batch.weights.cpu()
+        self._total_loss += float(self.objective.losses(outputs, targets) @ weights)
+        self._total_weight += float(weights.sum())
+        self.objective.update(outputs, targets)
+
+    def on_validation_epoch_end(self) -> None:
+        split = "test" if self.trainer.testing else "val"
+        if not self._total_weight:
+            raise ConfigError(f"data.{split}: no row has both a known label and any importance")
+        scores = {"loss": self._total_loss / self._total_weight} | self.objective.scores()
+        self.log_dict({f"{split}/{name}": score for name, score in scores.items()})
+
+    on_test_epoch_start = on_validation_epoch_start
+    test_step = validation_step
+    on_test_epoch_end = on_validation_epoch_end
+
+    @torch.no_grad()
+    def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
+        """A line for each row, in the file's order: label, probability, and the row's tag."""
+        for batch, tags in self.data.read_unlabelled(path):
+            outputs = self(self.transfer_batch_to_device(batch, self.device, 0)).cpu().double()
+            lines = self._list_all(outputs) if self.all_probabilities else None
+            for line, tag in zip(lines or self.objective.predictions(outputs), tags, strict=True):
+                yield f"{line}\t{tag}" if tag else line
+
+    def _list_all(self, outputs: Tensor) -> Iterator[str]:
+        spellings, chances = self.data.targets.spellings, self.objective.probabilities(outputs)
+        for line, row in zip(self.objective.predictions(outputs), chances.tolist(), strict=True):
+            pairs = (f"{label}:{chance:.6g}" for label, chance in zip(spellings, row, strict=True))
+            yield "\t".join([line.partition("\t")[0], *pairs])
