@@ -80,6 +80,7 @@ class LabelledData(DataModule, Generic[_Examples]):
 
     targets: Targets
     num_keys: int
+    train_batch_size: int
     scoring_batch_size: int
 
     def __init__(
@@ -169,7 +170,9 @@ class LabelledData(DataModule, Generic[_Examples]):
             self.targets = Targets.fit(examples.labels, parts(), self.kind, source)
             self._fit_inputs(examples, parts())
         if "train" in splits:
-            size = self.batch_size or _suitable_batch_size(len(order))
+            size = self.train_batch_size = min(
+                self.batch_size or _suitable_batch_size(len(order)), len(order)
+            )
             make = partial(self._batch, examples)
             self.batches["train"] = Batches(make, order.shuffled, len(order), size, sampler=order)
             self._counts["train"] = len(order)

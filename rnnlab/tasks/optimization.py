@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -40,6 +40,12 @@ class Optimization:
         weight.grad = torch.ones(2, 2).to_sparse(1) if sparse else torch.ones(2, 2)
         with blame("optimizer"):
             self._optimizer([weight]).step(lambda: 0.0)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """Fill in those of the optimiser's options that it has and that the config leaves out."""
+        known = options(resolve_type(self.optimizer, "optimizer", "optimizer"))
+        wanted = {key: value for key, value in defaults.items() if key in known}
+        return replace(self, optimizer={**wanted, **self.optimizer})
 
     def configure(
         self, parameters: Iterable[Tensor], length: Callable[[str], float]

@@ -45,6 +45,13 @@ class Supervised(Task):
             outputs = outputs.where(mask, 0).sum(0) / mask.sum(0)
         return outputs if batch.bases is None else outputs + batch.bases[:, None]
 
+    def configure_optimizers(self) -> Any:
+        # From zero, Adagrad moves a key seen once as far as one seen in every row, and rare keys
+        # overfit. This start is the square of a gradient of one from a single row.
+        rows = self.data.train_batch_size * self.trainer.accumulate_grad_batches
+        self.optimization = self.optimization.with_defaults(initial_accumulator_value=rows**-2)
+        return super().configure_optimizers()
+
     def training_step(self, batch: Batch) -> dict[str, Any]:
         assert batch.targets is not None
         losses = self.objective.losses(self(batch), batch.targets)
