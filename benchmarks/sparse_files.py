@@ -30,7 +30,7 @@ from rnnlab.data.sparse_file import SparseFile
 
 EPOCHS = 6
 ROUNDS = 3
-VOWPAL = "--quiet --holdout_off --loss_function logistic --bit_precision 20"
+VOWPAL = "--quiet --holdout_off --loss_function logistic"
 
 
 class Shape(NamedTuple):
@@ -137,16 +137,17 @@ def run_vowpal(options: str, *words: str | Path) -> tuple[float, float]:
     return time.perf_counter() - start, loss
 
 
-def train_vowpal(train: Path, test: Path, rows: int, passes: int) -> Result:
+def train_vowpal(train: Path, test: Path, shape: Shape, passes: int) -> Result:
     """From its cache, with nothing held out. Its start-up is that of a run without data."""
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model")
-        seconds, _ = run_vowpal(f"{VOWPAL} -c --passes {passes}", "-d", train, "-f", model)
+        options = f"{VOWPAL} -c --passes {passes} -b {max(18, shape.keys.bit_length())}"
+        seconds, _ = run_vowpal(options, "-d", train, "-f", model)
         _, loss = run_vowpal("--quiet -t --loss_function logistic", "-i", model, "-d", test)
     start = time.perf_counter()
     command = [sys.executable, "-m", "vowpalwabbit", "--quiet", "-d", os.devnull]
     subprocess.run(command, check=True)
-    return Result(passes * rows / seconds, loss, time.perf_counter() - start)
+    return Result(passes * shape.rows / seconds, loss, time.perf_counter() - start)
 
 
 def compare_training(name: str, folder: Path) -> None:
@@ -156,12 +157,12 @@ def compare_training(name: str, folder: Path) -> None:
         write(folder, name, 20_000, 2),
     )
     rivals = {
-        "Vowpal Wabbit": partial(train_vowpal, vowpal, vowpal_test, rows, EPOCHS),
+        "Vowpal Wabbit": partial(train_vowpal, vowpal, vowpal_test, SETS[name], EPOCHS),
         "rnnlab, default batch": partial(train_rnnlab, svm, svm_test, rows, None),
         "rnnlab, batch of 8,192": partial(train_rnnlab, svm, svm_test, rows, 8192),
     }
     # These fill the caches of data and of kernels.
-    one_pass = train_vowpal(vowpal, vowpal_test, rows, 1)
+    one_pass = train_vowpal(vowpal, vowpal_test, SETS[name], 1)
     train_rnnlab(svm, svm_test, rows, 8192)
     rounds = [[train() for train in rivals.values()] for _ in range(ROUNDS)]
     peer_rate = statistics.median(results[0].rate for results in rounds)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import rnnlab
-from rnnlab import nn, registry
+from rnnlab import nn, optim, registry
 
 
 @pytest.mark.parametrize("kind", registry.KINDS)
@@ -14,7 +14,8 @@ def test_every_name_leads_to_a_class_of_its_own(kind):
 
 def test_torchs_classes_go_by_either_spelling():
     for name in ("adamw", "AdamW"):
-        assert registry.lookup(name, "optimizer") is torch.optim.AdamW
+        assert registry.lookup(name, "optimizer") is optim.AdamW
+    assert registry.lookup("RMSprop", "optimizer") is torch.optim.RMSprop
     plateau = registry.lookup("reduce_lr_on_plateau", "scheduler")
     assert plateau is torch.optim.lr_scheduler.ReduceLROnPlateau
 
