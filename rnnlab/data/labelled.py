@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _MOST_HELD_OUT = 100_000
 _STEPS_PER_EPOCH = 64
 _SMALLEST_BATCH, _LARGEST_BATCH = 16, 8192
-_MOST_OUTPUTS = 1 << 22  # in a batch that is only scored
+_MOST_OUTPUTS = 1 << 22  # in a batch whose size rnnlab chooses
 
 
 class Batch(NamedTuple):
@@ -171,7 +171,7 @@ class LabelledData(DataModule, Generic[_Examples]):
             self._fit_inputs(examples, parts())
         if "train" in splits:
             size = self.train_batch_size = min(
-                self.batch_size or _suitable_batch_size(len(order)), len(order)
+                self.batch_size or self._fitting(_suitable_batch_size(len(order))), len(order)
             )
             make = partial(self._batch, examples)
             self.batches["train"] = Batches(make, order.shuffled, len(order), size, sampler=order)
@@ -188,16 +188,17 @@ class LabelledData(DataModule, Generic[_Examples]):
 
     def _add_scored(self, split: Split, examples: _Examples, rows: range | np.ndarray) -> None:
         make = partial(self._batch, examples)
-        self.batches[split] = Batches(make, partial(_cut, rows), len(rows), self._scoring_size())
+        size = self._fitting(self.scoring_batch_size)
+        self.batches[split] = Batches(make, partial(_cut, rows), len(rows), size)
         self._counts[split] = len(rows)
 
-    def _scoring_size(self) -> int:
-        return min(self.scoring_batch_size, _MOST_OUTPUTS // self.targets.output_size)
+    def _fitting(self, batch_size: int) -> int:
+        return min(batch_size, _MOST_OUTPUTS // self.targets.output_size)
 
     def _unlabelled(
         self, examples: _Examples, tags: list[str]
     ) -> Iterator[tuple[Batch, list[str]]]:
-        for rows in _cut(range(len(tags)), self._scoring_size()):
+        for rows in _cut(range(len(tags)), self._fitting(self.scoring_batch_size)):
             yield self._with_bases(examples, rows), tags[rows[0] : rows[-1] + 1]
 
     def _with_bases(self, examples: _Examples, rows: np.ndarray) -> Batch:

@@ -19,7 +19,7 @@ from rnnlab.kernels.cpu.gather import gather_rows
 from rnnlab.nn import SparseRows
 from rnnlab.registry import ConfigError
 
-_LONGEST_SENTENCE = 100_000  # characters; a batch is padded to its longest sentence
+_LONGEST_SENTENCE = 20_000  # characters; a batch is padded to its longest sentence
 
 
 class Line(NamedTuple):

@@ -146,7 +146,7 @@ class _Builder:
                     cause = "it gets sparse rows; put an `index_linear` before it"
                 elif input_size not in (None, width):
                     cause = f"size mismatch: its input_size is {input_size}, but it gets {width}"
-                elif gets_indices and input_size:
+                elif gets_indices and input_size and not gets_rows:
                     cause += " (it gets integers; does it need an `embedding` before it?)"
                 if self.head not in (None, path):
                     cause += f" ({self.head} gives no output_size, so it got the task's)"

@@ -55,11 +55,31 @@ class Objective:
         raise NotImplementedError
 
 
+class _MacroF1(Metric):
+    """The mean over the classes that occur or are predicted. `MulticlassF1Score` gives the same,
+    through a confusion matrix that would take 34 GB for 65,536 classes."""
+
+    hits: Tensor
+    mentions: Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        for name in ("hits", "mentions"):
+            self.add_state(name, torch.zeros(classes, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, predicted: Tensor, targets: Tensor) -> None:
+        self.hits += targets[predicted == targets].bincount(minlength=len(self.hits))
+        self.mentions += torch.cat([predicted, targets]).bincount(minlength=len(self.hits))
+
+    def compute(self) -> Tensor:
+        return (2 * self.hits / self.mentions).nanmean()
+
+
 class Multiclass(Objective):
     def _metrics(self) -> dict[str, Metric]:
         return {
             "accuracy": metrics.MulticlassAccuracy(self.unseen + 1, average="micro"),
-            "f1": metrics.MulticlassF1Score(self.unseen + 1, average="macro"),
+            "f1": _MacroF1(self.unseen + 1),
         }
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

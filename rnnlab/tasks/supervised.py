@@ -85,11 +85,14 @@ class Supervised(Task):
     @torch.no_grad()
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
         """A line for each row, in the file's order: label, probability, and the row's tag."""
+        batch = None
         for batch, tags in self.data.read_unlabelled(path):
             outputs = self(self.transfer_batch_to_device(batch, self.device, 0)).cpu().double()
             lines = self._list_all(outputs) if self.all_probabilities else None
             for line, tag in zip(lines or self.objective.predictions(outputs), tags, strict=True):
                 yield f"{line}\t{tag}" if tag else line
+        if batch is None:
+            raise ConfigError(f"{path}: the file has no rows")
 
     def _list_all(self, outputs: Tensor) -> Iterator[str]:
         spellings, chances = self.data.targets.spellings, self.objective.probabilities(outputs)

@@ -229,6 +229,17 @@ def test_bad_input_stops_before_a_folder_is_made(cli, words, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "message"), [("", ": the file has no"), ("1:1\n1:x", ":2: the value")]
+)
+def test_predict_names_a_bad_file(fit, cli, text, message):
+    write("train.svm")
+    fit()
+    Path("new.svm").write_text(text)
+    outcome = cli("predict run new.svm")
+    assert outcome.status == 2 and f"new.svm{message}" in outcome.err
+
+
 def test_what_gives_keys_their_meaning_is_kept_with_the_run(fit, cli):
     Path("train.svm").write_text(f"1 {2**40}:500\n0 7:300\n" * 20)
     fit()
