@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.nn import Linear
+from torch.utils._pytree import tree_leaves, tree_map
 
 from rnnlab import nn
 
@@ -24,7 +25,7 @@ def tensors(value):
     """The same dicts and lists of dicts, with a float64 leaf for each array."""
     if isinstance(value, dict):
         return {key: tensors(part) for key, part in value.items()}
-    if value and isinstance(value[0], dict):
+    if not value or isinstance(value[0], dict):
         return [tensors(part) for part in value]
     return torch.tensor(value, dtype=torch.float64, requires_grad=True)
 
@@ -96,98 +97,216 @@ def test_vecs_to_vecs(case):
     check(case, output=y, grad_x=x.grad, grad_weights=gradients(weights))
 
 
-class Scale(torch.nn.Module):
-    def __init__(self, gate):
-        super().__init__()
-        self.weight = gate["peephole"] = torch.nn.Parameter(gate["peephole"])
-
-    def forward(self, c):
-        return self.weight * c
+LSTM_GATES = ["input_gate", "forget_gate", "candidate", "output_gate"]
 
 
-LSTM = {
-    "i": "sigmoid(input_gate_x(x) + input_gate_h(h))",
-    "f": "sigmoid(forget_gate_x(x) + forget_gate_h(h))",
-    "c_new": "f * c + i * tanh(candidate_x(x) + candidate_h(h))",
-    "o": "sigmoid(output_gate_x(x) + output_gate_h(h))",
-    "h_new": "o * tanh(c_new)",
-}
-EQUATIONS = {
-    "rnn": {"h_new": "tanh(hidden_x(x) + hidden_h(h))"},
-    "gru": {
-        "r": "sigmoid(reset_gate_x(x) + reset_gate_h(h))",
-        "z": "sigmoid(update_gate_x(x) + update_gate_h(h))",
-        "h_new": "(1 - z) * tanh(candidate_x(x) + candidate_h(r * h)) + z * h",
-    },
-    "lstm": LSTM,
-    "lstm_projected": {**LSTM, "h_new": "projection(o * tanh(c_new))"},
-    "lstm_peephole": {
-        **LSTM,
-        "i": "sigmoid(input_gate_x(x) + input_gate_h(h) + input_gate_c(c))",
-        "f": "sigmoid(forget_gate_x(x) + forget_gate_h(h) + forget_gate_c(c))",
-        "o": "sigmoid(output_gate_x(x) + output_gate_h(h) + output_gate_c(c_new))",
-    },
-}
+def build_cell(settings):
+    """The public cell for a layer of a case, and the names of its gates in the cell's order."""
+    kind, sizes = settings["type"], (settings["input_size"], settings["hidden_size"])
+    if kind.startswith("lstm"):
+        options = {
+            "peepholes": "peephole" in kind,
+            "projection_size": settings.get("projection_size"),
+        }
+        return nn.LSTMCell(*sizes, **options), LSTM_GATES
+    if kind == "gru":
+        return nn.GRUCell(*sizes, reset_before=True), ["reset_gate", "update_gate", "candidate"]
+    if kind == "mufuru":
+        selectors = [f"select_{name}" for name in settings["operations"]]
+        return nn.MuFuRuCell(*sizes, settings["operations"]), [
+            "candidate",
+            "reset_gate",
+            *selectors,
+        ]
+    return nn.RNNCell(*sizes, settings["activation"], start_bias="start" in kind), ["hidden"]
 
 
-def build_cell(kind, weights):
-    layers = {}
-    for name, gate in weights.items():
-        if name == "projection":
-            layers[name] = linear(gate)
-            continue
-        layers[f"{name}_x"] = linear(gate, "weight_x", "bias")
-        layers[f"{name}_h"] = linear(gate, "weight_h", "bias_h")
-        if "peephole" in gate:
-            layers[f"{name}_c"] = Scale(gate)
-    cells, hidden = next(gate for gate in weights.values() if "weight_h" in gate)["weight_h"].shape
-    state = {"h": hidden, "c": cells} if "lstm" in kind else {"h": hidden}
-    return nn.GraphCell(state, layers, EQUATIONS[kind], {s: f"{s}_new" for s in state}, "h_new")
+class Layers:
+    """A case's cells as a stack, with a map from its names for weights to parts of parameters."""
+
+    def __init__(self, settings, weights):
+        cells, self.places = [], []
+        for layer, values in zip(settings, tensors(weights), strict=True):
+            cell, gates = build_cell(layer)
+            torch.nn.init.zeros_(cell.double().bias_hh)
+            places = {g: {n: self.place(cell, gates, g, n) for n in values[g]} for g in values}
+            for gate, named in places.items():
+                for name, (parameter, index) in named.items():
+                    parameter.data[index] = values[gate][name].detach()
+            cells.append(cell)
+            self.places.append(places)
+        self.cell = nn.MultiRNNCell(cells)
+
+    @staticmethod
+    def place(cell, gates, gate, name):
+        if gate == "projection":
+            return cell.weight_hr, ...
+        if name == "peephole":
+            return cell.peephole, ["input_gate", "forget_gate", "output_gate"].index(gate)
+        if name == "start_bias":
+            return cell.start_bias, ...
+        names = {
+            "weight_x": "weight_ih",
+            "weight_h": "weight_hh",
+            "bias": "bias_ih",
+            "bias_h": "bias_hh",
+        }
+        start = gates.index(gate) * cell.hidden_size
+        return getattr(cell, names[name]), slice(start, start + cell.hidden_size)
+
+    def gradients(self):
+        return [
+            {g: {n: gradients(p)[i] for n, (p, i) in named.items()} for g, named in layer.items()}
+            for layer in self.places
+        ]
+
+    def own_state(self, state):
+        return tuple((s["h"], s["c"]) if "c" in s else s["h"] for s in state)
+
+    def case_state(self, state):
+        def convert(s):
+            return (
+                {"h": s.hidden, "c": s.cell}
+                if isinstance(s, nn.LSTMState)
+                else {"h": tree_leaves(s)[0]}
+            )
+
+        return list(map(convert, state))
+
+
+BACKENDS = pytest.mark.parametrize("backend", ["eager", "auto"])
 
 
 @cases("sequence")
-@pytest.mark.parametrize("backend", ["eager", "compiled"])
+@BACKENDS
 def test_sequence(case, backend):
     settings, inputs = case["settings"], case["inputs"]
-    kinds = [layer["type"] for layer in settings["layers"]]
-    if missing := set(kinds) - set(EQUATIONS):
-        pytest.skip(f"rnnlab has no {missing.pop()} cell")
-    weights, x = tensors(case["weights"]), tensors(inputs["x"])
-    layer = nn.Recurrent(nn.MultiRNNCell(list(map(build_cell, kinds, weights))), backend)
-    state = initial = tensors(inputs["initial_state"]) if "initial_state" in inputs else None
-
-    def run(x, state):
-        padding = (x == 0).all(dim=2)  # Torch7 zeroes the output and the state at such a step.
-        options = {"mask": ~padding, "reset": padding} if settings["mask_zero"] else {}
-        return layer(x, state, **options)
-
-    start, outputs = len(x) - settings["backward_steps"], []
-    if start:
-        with torch.no_grad():
-            y, state = run(x[:start], state)
-        outputs.append(y)
-    y, state = run(x[start:], state)
-    loss = (y * tensors(case["grad_output"])).sum()
-    for final, seeds in zip(state, tensors(case.get("grad_final_state", [{}])), strict=False):
-        loss = loss + sum((final[name] * seed).sum() for name, seed in seeds.items())
+    layers, x = Layers(settings["layers"], case["weights"]), tensors(inputs["x"])
+    layer = nn.Recurrent(layers.cell, backend, mask_zero=settings["mask_zero"])
+    assert layer.explain(x).backend == {"auto": "compiled"}.get(backend, backend)
+    initial = tensors(inputs["initial_state"]) if "initial_state" in inputs else None
+    state, rho = initial and layers.own_state(initial), settings["backward_steps"]
+    if rho < len(x):
+        stream = nn.Stateful(layer, rho)
+        stream.set_state(state)
+        y, state = stream(x), stream.get_state()
+    else:
+        y, state = layer(x, state)
+    final, loss = layers.case_state(state), (y[-rho:] * tensors(case["grad_output"])).sum()
+    for parts, seeds in zip(final, tensors(case.get("grad_final_state", [{}])), strict=False):
+        loss = loss + sum((parts[name] * seed).sum() for name, seed in seeds.items())
     loss.backward()
+    assert not x.grad[:-rho].any()
     check(
         case,
-        output=torch.cat([*outputs, y]),
-        final_state=list(state),
-        grad_x=x.grad[start:],
-        grad_weights=gradients(weights),
+        output=y,
+        final_state=final,
+        grad_x=x.grad[-rho:],
+        grad_weights=layers.gradients(),
         grad_initial_state=initial and gradients(initial),
     )
 
 
-COVERED = {"graph", "vecs_to_vecs", "sequence"}
+@cases("chunks")
+@BACKENDS
+def test_chunks(case, backend):
+    layers = Layers(case["settings"]["layers"], case["weights"])
+    stream = nn.Stateful(nn.Recurrent(layers.cell, backend), remember=case["settings"]["remember"])
+    for chunk in case["chunks"]:
+        stream.train(chunk["mode"] == "train").zero_grad()
+        stream.forget() if chunk["forget_before"] else stream.detach()
+        y = stream(x := tensors(chunk["inputs"]["x"]))
+        if stream.training:
+            y.backward(tensors(chunk["grad_output"]))
+        check(chunk, output=y, grad_x=x.grad, grad_weights=layers.gradients())
 
 
-@pytest.mark.parametrize("name", [name for name, c in CASES.items() if c["kind"] not in COVERED])
-def test_other_kinds(name):
-    pytest.skip(f"rnnlab has no layer for the kind {CASES[name]['kind']}")
+@cases("encoder_decoder")
+@BACKENDS
+@pytest.mark.parametrize("coupling", ["autograd", "by hand"])
+def test_encoder_decoder(case, backend, coupling):
+    sides = "encoder", "decoder"
+    layers = {s: Layers(case["settings"][f"{s}_layers"], case["weights"][s]) for s in sides}
+    encoder, decoder = (nn.Stateful(nn.Recurrent(layers[s].cell, backend)) for s in sides)
+    inputs, seeds = tensors(case["inputs"]), tensors(case["grad_output"])
+    encoded, handover = encoder(inputs["encoder_x"]), encoder.get_state()
+    decoder.set_state(handover if coupling == "autograd" else tree_map(torch.detach, handover))
+    decoded = decoder(inputs["decoder_x"])
+    decoded.backward(seeds["decoder"])
+    if coupling == "by hand":
+        encoder.set_state_grad(decoder.get_state_grad())
+    encoded.backward(seeds["encoder"])
+    check(
+        case,
+        encoder_output=encoded,
+        decoder_output=decoded,
+        handover_state=layers["encoder"].case_state(handover),
+        grad_handover_state=layers["encoder"].case_state(decoder.get_state_grad()),
+        grad_encoder_x=inputs["encoder_x"].grad,
+        grad_decoder_x=inputs["decoder_x"].grad,
+        grad_weights={side: layers[side].gradients() for side in sides},
+    )
 
 
-def test_the_folder_holds_cases():
-    assert {case["kind"] for case in CASES.values()} >= COVERED
+@cases("bidirectional")
+@BACKENDS
+def test_bidirectional(case, backend):
+    settings, sides, x = case["settings"], ("forward", "backward"), tensors(case["inputs"]["x"])
+    layers = {s: Layers(settings[f"{s}_layers"], case["weights"][s]) for s in sides}
+    loops = (nn.Recurrent(layers[s].cell, backend, mask_zero=settings["mask_zero"]) for s in sides)
+    y, _ = nn.Bidirectional(*loops, settings["merge"])(x)
+    y.backward(tensors(case["grad_output"]))
+    check(case, output=y, grad_x=x.grad, grad_weights={s: layers[s].gradients() for s in sides})
+
+
+@cases("norm_stabilizer")
+@BACKENDS
+def test_norm_stabilizer(case, backend):
+    settings, x = case["settings"], tensors(case["inputs"]["x"])
+    layers = Layers(settings["layers"], case["weights"]) if settings["layers"] else None
+    cells = [*([layers.cell] if layers else []), nn.NormStabilizer(settings["beta"])]
+    with nn.Tape() as tape:
+        y, _ = nn.Recurrent(nn.MultiRNNCell(cells), backend)(x)
+    ((y * tensors(case["grad_output"])).sum() + tape.penalty()).backward()
+    check(case, output=y, grad_x=x.grad, grad_weights=layers.gradients() if layers else [])
+
+
+@cases("reinforce")
+@BACKENDS
+def test_reinforce(case, backend):
+    settings, inputs = case["settings"], tensors(case["inputs"])
+    layers, head = (
+        Layers(settings["layers"], case["weights"]["layers"]),
+        tensors(case["weights"]["head"]),
+    )
+    sampler, link = {
+        "normal": (nn.NormalSampler(settings.get("stdev", 1)), "head(h)"),
+        "bernoulli": (nn.BernoulliSampler(), "sigmoid(head(h))"),
+        "categorical": (nn.CategoricalSampler(), "softmax(head(h))"),
+    }[settings["distribution"]]
+    sampler.sample = lambda x: inputs["sampled_actions"].detach()
+    seen = {}
+    sampler.register_forward_pre_hook(lambda _, args: seen.update(p=args[0]))
+    parts = {"rnn": nn.Recurrent(layers.cell, backend), "head": linear(head), "sample": sampler}
+    model = nn.Graph("x", parts, {"h": "rnn(x)", "action": f"sample({link})"}, "action")
+    rho = settings["backward_steps"]
+    stream = nn.Stateful(model, rho)
+
+    actions, distribution = stream(inputs["x"]), seen["p"]
+    distribution.retain_grad()
+    assert not actions.requires_grad
+    stream.reinforce(inputs["reward"]).backward()
+    check(
+        case,
+        distribution_input=distribution,
+        grad_distribution_input=distribution.grad[-rho:],
+        grad_x=inputs["x"].grad[-rho:],
+        grad_weights={"layers": layers.gradients(), "head": gradients(head)},
+        eval_output=stream.eval()(inputs["x"]),
+    )
+
+
+def test_every_kind_has_a_test():
+    """sparse/test_reference.py takes the `index_linear` cases."""
+    kinds = {case["kind"] for case in CASES.values()} - {"index_linear"}
+    assert kinds and all(f"test_{kind}" in globals() for kind in kinds)

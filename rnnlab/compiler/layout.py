@@ -68,7 +68,7 @@ class PackedLayout(Layout):
     """Only the real steps of a masked batch, each row's moved up to its start.
 
     Rows are dealt to the parts by length, so that parts take equally long and the rows that still
-    run come first in each. A sequence is `[n, batch, ...]` with the real steps in any `n`; copies of
+    run come first in each. A sequence is `[n, batch, ...]`, with `n` just enough; copies of
     the first step fill the rest. That suits any operation that treats rows alike and apart.
     """
 
@@ -151,7 +151,7 @@ class PackedLayout(Layout):
 
 
 class _Scatter(torch.autograd.Function):
-    """Packed rows to their steps, with zeros elsewhere. Slicing off the copies would cost a pass."""
+    """Packed rows to their steps, with zeros elsewhere. A slice would cost another pass."""
 
     @staticmethod
     def forward(

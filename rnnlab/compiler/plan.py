@@ -91,7 +91,7 @@ class Plan:
         return [stage for stage in self.stages if stage.kind is Kind.LOOP]
 
     def skips_padding(self) -> bool:
-        """Whether every loop is fused, and the whole step provably treats its rows alike and apart."""
+        """Whether every loop is fused, and the step provably treats its rows alike and apart."""
         if self._skips_padding is None:
             self._skips_padding = (
                 self._twin.skips_padding() if self._twin else self._prove_rows_apart()
@@ -115,7 +115,7 @@ class Plan:
         return describe(self, skipping)
 
     def run(self, call: Call, mask: Tensor | None = None) -> tuple[Any, Any]:
-        """The outputs and the final state. A `mask`, if `skips_padding`, says which steps to take."""
+        """The outputs and final state. A `mask`, if `skips_padding`, says which steps to take."""
         steps = len(call.sequences[0])
         layout = Layout(steps, call.batch) if mask is None or mask.all() else PackedLayout(mask)
         # A varying node has its values at all steps here; any other has its one value.

@@ -112,7 +112,13 @@ class _Binding:
         self.casts = [
             (i, dtype) for i, (_, _, dtype) in enumerate(loop.results) if dtype != self.dtype
         ]
-        fixed = [1, matvec_routine(self.dtype), Layout(1, call.batch).table(1), like, *matrices]
+        fixed: list[Any] = [
+            1,
+            matvec_routine(self.dtype),
+            Layout(1, call.batch).table(1),
+            like,
+            *matrices,
+        ]
         slot = {buffer: len(fixed) + i for i, buffer in enumerate(source.buffers)}
         self.given = [
             (slot[b], at) for b, at in memory.items() if isinstance(at, int) and b in slot

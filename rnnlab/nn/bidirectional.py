@@ -10,15 +10,14 @@ from torch.utils._pytree import tree_map
 from rnnlab.nn.cells.base import State
 from rnnlab.nn.padding import Lengths, checked_flags, pack_like, swap_axes
 from rnnlab.nn.parts import holds_recurrence, is_batch_first, run_layer
-from rnnlab.nn.scope import scope, scoped
 from rnnlab.nn.state import first_tensor
-from rnnlab.nn.tape import Tape, report
+from rnnlab.nn.tape import rearranged
 
 
 class Bidirectional(nn.Module):
     """Merges a layer that reads forwards with one that reads backwards, step by step.
 
-    It is called as `Recurrent` is, and its state is `(forward, backward)`. Padding may lie anywhere:
+    It is called as `Recurrent` is, with the state `(forward, backward)`. Padding may lie anywhere:
     the backward layer starts at a row's last real step, and a reset divides both directions at the
     same place. `concat` joins the features, the forward half first; `sum` adds them.
 
@@ -76,11 +75,9 @@ class Bidirectional(nn.Module):
 
         if "reset" in flags:  # A sequence that starts at one step ends at the step before.
             flags["reset"] = torch.cat([flags["reset"][1:], torch.zeros_like(flags["reset"][:1])])
-        tape = scope.tape and Tape()
-        with scoped(tape=tape):
+        with rearranged(lambda term: term.flip(0)):
             backwards = flip(layout(flags))
             behind, last = run_layer(self.backward_layer, flip(x), state=before[1], **backwards)
-        report(tape.terms(lambda term: term.flip(0)) if tape else {})
         y = tree_map(self._merged, ahead, flip(behind))
         return pack_like(layout(y), packed) if isinstance(packed, PackedSequence) else y, (
             first,

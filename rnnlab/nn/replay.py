@@ -45,7 +45,7 @@ class StreamCall:
         """How many of a layer's first steps lie before the window."""
         if self._cut and len(first_tensor(x)) != self.steps:
             raise ValueError(
-                f"`rho` cannot cut inside a chunk of {self.steps} steps, since a layer of the model "
+                f"`rho` cannot cut inside a chunk of {self.steps} steps, since one of the layers "
                 f"sees {len(first_tensor(x))}; make `rho` a multiple of the chunks' length"
             )
         return self._cut

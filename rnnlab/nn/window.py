@@ -84,6 +84,8 @@ class Chunk:
             for i, tensor in enumerate(inputs)
         ]
         self.cut = cut
+        self.results: list[Tensor]
+        self._leaves: list[Tensor]
         self._build()
         own = set(map(id, self.inputs))
         self.weights = [leaf for leaf in self._leaves if id(leaf) not in own]
@@ -96,8 +98,7 @@ class Chunk:
 
     def expire(self) -> None:
         self.run = None
-        self.inputs = self.results = self.weights = self._leaves = []
-        self.state_grads = []
+        self.inputs, self.results, self.weights, self._leaves, self.state_grads = [], [], [], [], []
 
     def backward(self, grads: Sequence[Tensor | None]) -> list[Tensor | None] | None:
         """The gradients of the inputs and then of the weights, or None if there are none."""

@@ -3,10 +3,11 @@
 from rnnlab.registry.arguments import check_keys, construct, create, options, resolve_type
 from rnnlab.registry.catalogue import KINDS, Kind, lookup, names, register
 from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
-from rnnlab.registry.model import Sizes, build_model, is_block
+from rnnlab.registry.model import COMMON_KEYS, Sizes, build_model, is_block
 from rnnlab.registry.plugins import load_plugin
 
 __all__ = [
+    "COMMON_KEYS",
     "KINDS",
     "ConfigError",
     "Kind",

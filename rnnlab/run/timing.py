@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from rnnlab import nn
 from rnnlab.nn.inspection import plain_loops
 from rnnlab.run.explain import Call, explain_loops
+from rnnlab.tasks import Inputs
 
 _WARM_UP_ROUNDS = 2  # the first compiles, and the second fills the allocator's pools
 
@@ -37,7 +38,7 @@ class LayerTime:
     """None if no gradient passes through the layer."""
 
 
-def time_layers(model: Module, inputs: tuple[Any, ...], rounds: int = 11) -> list[LayerTime]:
+def time_layers(model: Module, inputs: Inputs, rounds: int = 11) -> list[LayerTime]:
     """Time the model and every layer outside its cells, in training mode, on their back ends."""
     if rounds < 1:
         raise ValueError(f"rounds must be at least 1, got {rounds}")
@@ -62,7 +63,7 @@ def time_layers(model: Module, inputs: tuple[Any, ...], rounds: int = 11) -> lis
     ]
 
 
-def _calls_outside_cells(model: Module, inputs: tuple[Any, ...]) -> dict[str, list[Call]]:
+def _calls_outside_cells(model: Module, inputs: Inputs) -> dict[str, list[Call]]:
     layers: dict[str, list[Call]] = {}
     open_cells = 0
 
@@ -80,7 +81,7 @@ def _calls_outside_cells(model: Module, inputs: tuple[Any, ...]) -> dict[str, li
         for path, module in model.named_modules(prefix="model"):
             undo.push(module.register_forward_pre_hook(partial(enter, path), with_kwargs=True))
             undo.push(module.register_forward_hook(leave, always_call=True))
-        nn.run_layer(model, *inputs)
+        inputs.run(model)
     return layers
 
 

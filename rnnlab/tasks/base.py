@@ -1,22 +1,36 @@
 """What a run needs of any task."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 
+from rnnlab import nn, optim
 from rnnlab.data import DataModule
 from rnnlab.registry import Sizes
-from rnnlab.tasks.optimization import Optimization
+from rnnlab.tasks.optimization import Optimization, gradient_values
+
+
+class Inputs(NamedTuple):
+    """What a model gets for one batch."""
+
+    args: tuple[Any, ...]
+    mask: Tensor | None = None
+
+    def run(self, model: Module, state: Any = None) -> tuple[Any, Any]:
+        return nn.run_layer(model, *self.args, state=state, mask=self.mask)
 
 
 class Task(LightningModule):
     """A model and what to do with it. A subclass's constructor takes `model` and `data` first.
 
-    `training_step` returns `{"loss": the mean, "count": the number of targets}`. Validation logs
-    `val/loss`, which picks the best checkpoint, and any other scores; testing logs `test/...`.
+    A subclass defines `training_losses`. Validation logs `val/loss`, which picks the best
+    checkpoint, and any other scores; testing logs `test/...`.
     """
 
     registry_kind = "task"
@@ -27,18 +41,35 @@ class Task(LightningModule):
     def __init__(self, model: Module, data: DataModule) -> None:
         super().__init__()
         self.model = model
+        self._has_new_score = False
 
     @classmethod
     def sizes(cls, data: Any) -> Sizes:
         """What the builder must know to size a model for this task and data."""
         raise NotImplementedError
 
-    def model_inputs(self, batch: Any) -> tuple[Tensor, ...]:
-        """The arguments that the model gets for a batch."""
-        return (batch[0],)
+    def model_inputs(self, batch: Any) -> Inputs:
+        return Inputs((batch[0],))
 
-    def predict_text(self, text: str, seed: int) -> str:
-        """What `rnnlab predict` prints for a file that holds `text`."""
+    def training_losses(self, batch: Any) -> tuple[Tensor, int]:
+        """The total loss of each row of the batch, and the number of targets in all."""
+        raise NotImplementedError
+
+    def training_step(self, batch: Any) -> dict[str, Any]:
+        """The mean loss, plus the model's penalties. Samplers are rewarded for a low loss."""
+        with nn.Tape() as tape:
+            losses, count = self.training_losses(batch)
+        loss = losses.sum() / count
+        if tape.log_probs:
+            # The baseline is the mean of the other rows, which a row's own samples do not affect.
+            others = (losses.sum() - losses) / max(1, len(losses) - 1)
+            surrogate = tape.reinforce(others - losses) / count
+            loss = loss + (surrogate - surrogate.detach())
+        penalty = tape.penalty() + nn.weight_penalty(self.model)
+        return {"loss": loss + penalty if isinstance(penalty, Tensor) else loss, "count": count}
+
+    def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
+        """The lines that `rnnlab predict` prints for a file."""
         raise NotImplementedError
 
     def sample(self, seed: int) -> str | None:
@@ -47,6 +78,33 @@ class Task(LightningModule):
 
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self.parameters(), self._training_length)
+
+    def on_validation_end(self) -> None:
+        self._has_new_score = not self.trainer.sanity_checking
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        """A scheduler that watches the validation loss sees each of its values once."""
+        if metric is None or self._has_new_score:
+            super().lr_scheduler_step(scheduler, metric)
+        self._has_new_score = False
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Lightning's own clipping fails on a sparse gradient."""
+        if not gradient_clip_val:
+            return
+        parameters = list(self.trainer.precision_plugin.main_params(optimizer))
+        if not any(p.grad is not None and p.grad.is_sparse for p in parameters):
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_algorithm == "value":
+            for values in gradient_values(parameters):
+                values.clamp_(-gradient_clip_val, gradient_clip_val)
+        else:
+            optim.clip_grad_norm_(parameters, gradient_clip_val)
 
     def _training_length(self, interval: str) -> float:
         trainer = self.trainer

@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_map_only
 
 from rnnlab import nn
-from rnnlab.data import PADDING, TextData, Window
+from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Task
@@ -39,7 +41,13 @@ class LanguageModel(Task):
         for key, value in {"temperature": temperature, "length": length}.items():
             if not 0 <= value < math.inf:
                 raise ConfigError(f"task.{key}: must be zero or more, got {value}")
+        if any(getattr(module, "batch_first", False) for module in model.modules()):
+            raise ConfigError(
+                "model: the task gives it [time, batch], so nothing may be batch_first"
+            )
+        nn.check_causal(model, "a language model")
         self.vocabulary = data.vocabulary
+        self.encoding = data.encoding
         self.temperature = temperature
         self.length = length
         if tie_weights:
@@ -60,13 +68,16 @@ class LanguageModel(Task):
         self._train_state = self._next_train_state = None
 
     def on_train_batch_start(self, batch: Window, batch_idx: int) -> None:
-        # Not in `training_step`, which an optimiser such as L-BFGS calls many times for a batch.
+        # Not in `training_losses`, which an optimiser such as L-BFGS calls many times for a batch.
         self._train_state = tree_map_only(Tensor, Tensor.detach, self._next_train_state)
 
-    def training_step(self, batch: Window) -> dict[str, Any]:
+    def training_losses(self, batch: Window) -> tuple[Tensor, int]:
         logits, self._next_train_state = self(batch.inputs, self._train_state)
-        loss = cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), ignore_index=PADDING)
-        return {"loss": loss, "count": int((batch.targets != PADDING).sum())}
+        targets = batch.targets.flatten()
+        losses = cross_entropy(
+            logits.flatten(0, 1), targets, ignore_index=PADDING, reduction="none"
+        )
+        return losses.view_as(batch.targets).sum(dim=0), int((targets != PADDING).sum())
 
     def on_validation_epoch_start(self) -> None:
         self._scoring_state = None
@@ -114,8 +125,8 @@ class LanguageModel(Task):
             generated.append(int(tokens))
         return self.vocabulary.extend(prompt, generated)
 
-    def predict_text(self, text: str, seed: int) -> str:
-        return self.generate(text, seed=seed)
+    def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
+        yield self.generate(read_text(path, self.encoding), seed=seed)
 
     def sample(self, seed: int) -> str:
         return self.generate(seed=seed)
