@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 import peers
 import torch
 import yaml
-from timing import interleaved, machine
+from timing import interleaved, machine, print_header, print_row
 from torch import Tensor
 
 from rnnlab import nn, registry
@@ -73,12 +73,7 @@ def as_rival(layer: torch.nn.Module):
 def report(label: list[object], timings: dict, columns: list[str]) -> None:
     fastest = min(timing.median for name, timing in timings.items() if name != "rnnlab")
     cells = [*label, *(timings.get(name, "") for name in columns)]
-    print("|", *(f"{cell} |" for cell in cells), f"{fastest / timings['rnnlab'].median:.2f}x |")
-
-
-def print_header(*columns: str) -> None:
-    print("\n|", *(f"{column} |" for column in columns))
-    print("|" + " --- |" * len(columns))
+    print_row(*cells, f"{fastest / timings['rnnlab'].median:.2f}x")
 
 
 def compare_cells(shapes: list[Shape]) -> None:
@@ -137,7 +132,7 @@ def compare_first_calls(shapes: list[Shape]) -> None:
                 ).strip()
                 for steps, cache in ((10, first), (2000, second), (100, first))
             ]
-        print("|", *(f"{cell} |" for cell in [name, *(f"{s} s" for s in seconds)]))
+        print_row(name, *(f"{s} s" for s in seconds))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class Timing:
     spread: float
 
     def __str__(self) -> str:
-        return f"{self.median * 1e3:.3g} ± {self.spread * 1e3:.1g}"
+        return f"{self.median * 1e3:.3g} ± {float(f'{self.spread * 1e3:.1g}'):g}"
 
 
 def interleaved(
@@ -48,3 +48,13 @@ def machine() -> str:
         f"{CPU_NAME} ({platform.machine()}), {torch.get_num_threads()} threads, "
         f"Python {platform.python_version()}, torch {torch.__version__}, Numba {numba.__version__}"
     )
+
+
+def print_row(*cells: object) -> None:
+    print("|", *(f"{cell} |" for cell in cells), flush=True)
+
+
+def print_header(*columns: str) -> None:
+    print()
+    print_row(*columns)
+    print_row(*["---"] * len(columns))

@@ -164,8 +164,10 @@ def _kernel_dtype(loop: Stage, inputs: list[Node]) -> torch.dtype:
                 f"a {name_of(node.target)} depends on the state ({node.meta['origin']})"
             )
     dtypes = {spec(state).dtype for state in loop.carries} - {torch.bool}
+    if not dtypes:  # Flags alone are carried.
+        dtypes = {spec(n).dtype for n in (*inputs, *loop.outputs)} - {torch.bool} or {torch.float32}
     if dtypes not in ({torch.float32}, {torch.float64}):
-        names = ", ".join(sorted(map(str, dtypes))) or "torch.bool"
+        names = ", ".join(sorted(map(str, dtypes)))
         raise CompileError(f"a kernel's state is float32 or float64, not {names}")
     for node in inputs:
         if not spec(node).dtype.is_floating_point and spec(node).dtype != torch.bool:

@@ -41,6 +41,8 @@ class Trace:
 
     graph: Graph
     batch: int
+    arguments: list[Node]
+    """The sequences, the states and then the constants of the call."""
     sequences: list[Node]
     states: list[Node]
     output_structure: TreeSpec
@@ -69,6 +71,18 @@ class Trace:
             if is_random(node.target) or not found.isdisjoint(node.all_input_nodes):
                 found.add(node)
         return found
+
+    def per_row(self) -> set[Node]:
+        """The nodes that seem to have the batch on their first axis.
+
+        A guess from shapes. A wrong one fails the lowering's proof, so it is never wrong code.
+        """
+        derived = set(self.arguments)
+        for node in self.operations():
+            if node.target is aten.full.default or not derived.isdisjoint(node.all_input_nodes):
+                derived.add(node)
+        shapes = {node: spec(node).shape for node in self.graph.nodes if "spec" in node.meta}
+        return {n for n, s in shapes.items() if s[:1] == (self.batch,) and (s[1:] or n in derived)}
 
     def operations(self) -> list[Node]:
         return [node for node in self.graph.nodes if node.op == "call_function"]

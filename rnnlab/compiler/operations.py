@@ -98,6 +98,7 @@ _ROW_STATISTICS = {
     *REDUCTIONS,
     aten._log_softmax,
     aten._softmax,
+    aten.linalg_vector_norm,
     aten.log_sigmoid_forward,
     aten.mean,
     aten.native_layer_norm,

@@ -50,11 +50,7 @@ class Plan:
     def _fuse(self) -> None:
         trace = self.trace
         needs_grad = needing_gradients(trace) if torch.is_grad_enabled() else set()
-        # A guess from the shape. A wrong one fails the lowering's proof, so it is never wrong code.
-        constants = (n for n in trace.graph.nodes if n not in self.varying and "spec" in n.meta)
-        self.per_row = {
-            n for n in constants if len(spec(n).shape) > 1 and spec(n).shape[0] == trace.batch
-        }
+        self.per_row = trace.per_row() - self.varying
         self.bare: set[Node] = set()
         while True:
             self.stages = schedule(trace, self.bare)

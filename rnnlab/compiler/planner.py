@@ -77,7 +77,7 @@ def _plan(planner: Planner, call: Call, batch: int) -> Plan:
 def _step_kernel(planner: Planner, call: Call, batch: int) -> StepKernel:
     trace = _trace_twice(call, batch)
     with own_autograd():
-        return StepKernel(trace, call)
+        return StepKernel(trace)
 
 
 def _trace_twice(call: Call, batch: int) -> Trace:

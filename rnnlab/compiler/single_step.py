@@ -30,20 +30,17 @@ MAX_WORK = 1 << 21
 class StepKernel:
     """Raises `CompileError` if the whole step has no kernel, or is too large to gain from one."""
 
-    def __init__(self, trace: Trace, call: Call) -> None:
+    def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        inputs = trace.inputs
-        count = len(call.arguments)
-        self.arguments = [node for node in inputs if node.meta.get("position", count) < count]
         self.views: list[Node] = []
-        fixed = set(inputs) - set(self.arguments)
+        fixed = set(trace.inputs) - set(trace.arguments)
         for node in trace.operations():
             is_view = node.target is operator.getitem or getattr(node.target, "is_view", False)
             if is_view and fixed.issuperset(node.all_input_nodes):
                 self.views.append(node)
                 fixed.add(node)
         self.stage = whole_step(trace, outside=self.views)
-        self.loop = FusedLoop(self.stage, trace.batch, needs_grad=(), per_row=self.arguments)
+        self.loop = FusedLoop(self.stage, trace.batch, needs_grad=(), per_row=trace.arguments)
         if self.loop.inference.source.work * trace.batch > MAX_WORK:
             raise CompileError("the step is large enough for PyTorch")
         self._binding: _Binding | None = None
@@ -92,7 +89,7 @@ class _Binding:
         memory: dict[Any, Any] = {}
         for i, (node, tensor) in enumerate(zip(step.stage.inputs, inputs, strict=True)):
             buffer = loop.programs.inputs.get(i)
-            if node in step.arguments and buffer is not None:
+            if node in step.trace.arguments and buffer is not None:
                 memory[buffer] = node.meta["position"]
             elif "literal" in node.meta and buffer is not None:
                 memory[buffer] = tensor.to(self.dtype).contiguous()

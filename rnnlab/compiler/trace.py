@@ -104,7 +104,8 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
     # An unused random draw stays, because it moves the generator on.
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or is_random(node.target))
     count = len(call.sequences)
-    return Trace(graph, batch, inputs[:count], inputs[count : count + len(after)], output_structure)
+    arguments, states = inputs[: len(call.arguments)], inputs[count : count + len(after)]
+    return Trace(graph, batch, arguments, inputs[:count], states, output_structure)
 
 
 def _next_states(state: Any, structure: TreeSpec, before: Sequence[Tensor]) -> list[Tensor]:

@@ -10,7 +10,8 @@ WEIGHT = "model.layers.rnn.cell.weight_hh"
 
 
 def test_initialisation_and_weight_penalties(train):
-    common = f"optimizer=sgd optimizer.lr=0.1 trainer.max_steps=1 ~trainer.gradient_clip_val {CELL}.initialize.weight_hh=0.5"
+    common = "optimizer=sgd optimizer.lr=0.1 trainer.max_steps=1 ~trainer.gradient_clip_val"
+    common += f" {CELL}.initialize.weight_hh=0.5"
     plain = train(common, "plain").checkpoint("last")["state_dict"][WEIGHT]
     decayed = train(f"{common} {CELL}.regularize.l2=0.2", "decayed")
     torch.testing.assert_close(
@@ -23,7 +24,7 @@ def test_the_norm_stabiliser_joins_the_training_loss_alone(train):
         layer = f"{{type:recurrent,cell:{{type:norm_stabilizer,beta:{beta}}},after:rnn}}"
         return train(f"optimizer.lr=0 'model.layers.steady={layer}'", f"beta{beta}")
 
-    none, some = run(0), run(5)
+    none, some = run(0.0), run(5.0)
     assert some.curve("train/loss")[1] > none.curve("train/loss")[1] + 0.01
     assert some.json() == none.json()
 

@@ -46,7 +46,7 @@ OPTIONS = {
     "lstm": [
         PLAIN,
         {**PLAIN, "layer_norm": True},
-        {**PLAIN, "peepholes": True, "projection_size": 7, "forget_bias": 1},
+        {**PLAIN, "peepholes": True, "projection_size": 7, "forget_bias": 1.0},
     ],
     "norm_stabilizer": [{}],
     "residual": [{"cell": INNER, "shortcut": {"type": "linear", "output_size": HIDDEN}}],

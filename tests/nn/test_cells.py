@@ -39,7 +39,7 @@ def test_min_gru_equals_its_closed_form(start):
 
 
 def test_the_forget_bias_is_an_offset_of_that_gate():
-    cell, plain, x = nn.LSTMCell(3, 4, forget_bias=2), nn.LSTMCell(3, 4), torch.randn(5, 2, 3)
+    cell, plain, x = nn.LSTMCell(3, 4, forget_bias=2.0), nn.LSTMCell(3, 4), torch.randn(5, 2, 3)
     plain.load_state_dict(cell.state_dict())
     plain.bias_ih.data[4:8] += 2
     assert_close(run(cell, x, backend="auto"), run(plain, x))

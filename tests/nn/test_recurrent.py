@@ -195,8 +195,8 @@ def test_results_are_the_callers_to_change(cell):
     x, results = sequence(4, 2, 5, dtype=torch.float32), []
     for backend in ("eager", "auto"):
         y, state = nn.Recurrent(cell, backend)(x)
-        tree_map(torch.Tensor.detach_, state)
         results.append(torch.autograd.grad(y.relu_().sum(), x))
+        tree_map(torch.Tensor.detach_, state)
     assert_close(*results)
 
 

@@ -7,6 +7,8 @@ from torch.nn.functional import linear
 
 from rnnlab.nn.cells.base import Cell, ClassicCell, check_sizes
 
+Affine = tuple[Tensor, Tensor | None]
+
 
 class GRUCell(ClassicCell):
     """The GRU of Cho et al. (2014). By default the reset follows the product, as in `torch.nn`.
@@ -79,10 +81,9 @@ class MinGRUCell(Cell):
         return h, h
 
 
-def split_rows(
-    weight: Tensor, bias: Tensor | None, rows: int
-) -> list[tuple[Tensor, Tensor | None]]:
+def split_rows(weight: Tensor, bias: Tensor | None, rows: int) -> tuple[Affine, Affine]:
     """An affine map as two: its first `rows` outputs, and the rest."""
     sizes = [rows, len(weight) - rows]
+    first, rest = weight.split(sizes)
     biases = (None, None) if bias is None else bias.split(sizes)
-    return list(zip(weight.split(sizes), biases, strict=True))
+    return (first, biases[0]), (rest, biases[1])
