@@ -1,4 +1,9 @@
-"""The compiler's one error."""
+"""The compiler's errors."""
+
+NO_SECOND_DERIVATIVE = (
+    "A compiled loop has no second derivative (create_graph=True). "
+    "Use backend='eager' for this layer."
+)
 
 
 class CompileError(RuntimeError):

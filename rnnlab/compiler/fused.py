@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from rnnlab.compiler.differentiate import differentiate
 from rnnlab.compiler.emit_cpu import emit
+from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
 from rnnlab.compiler.graph import spec
 from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.partition import partition
@@ -153,10 +154,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
-            raise RuntimeError(
-                "A compiled loop has no second derivative (create_graph=True). "
-                "Use backend='eager' for this layer."
-            )
+            raise RuntimeError(NO_SECOND_DERIVATIVE)
         loop: FusedLoop = ctx.loop
         programs, saved = loop.programs, ctx.saved_tensors
         memory = dict(zip(ctx.buffers, saved, strict=False))

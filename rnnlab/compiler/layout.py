@@ -4,12 +4,15 @@ A kernel runs in parts. For each part and step, `table` gives the part's first r
 buffer, its first row in a sequence buffer, and how many rows it has.
 """
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
+from rnnlab.kernels.cpu.packing import PLACE_STEPS, gather_steps
 
 # A thread takes this many rows through all steps together: enough to share each read of a weight,
 # few enough for their gates to stay in the L2 cache.
@@ -73,62 +76,36 @@ class PackedLayout(Layout):
     """
 
     def __init__(self, mask: Tensor) -> None:
-        real = mask.numpy()
-        lengths = real.sum(axis=0)
+        real = mask.contiguous()
+        self._lengths = lengths = real.numpy().sum(axis=0, dtype=np.int64)
         super().__init__(int(lengths.max()), len(lengths))
         self.used = int(lengths.sum())
         self.shape = -(-self.used // self.batch), self.batch
-        self._length = len(real)
 
         parts = _parts_for(self.batch, min(torch.get_num_threads(), self.batch))
-        ranked = np.argsort(-lengths, kind="stable")
-        turn, seat = np.divmod(np.arange(self.batch), parts)
-        part = np.where(turn % 2, parts - 1 - seat, seat)  # There and back, as in a draft.
-        order = ranked[np.argsort(part, kind="stable")]
-        sizes = np.bincount(part, minlength=parts)
-        firsts = np.cumsum(sizes) - sizes
-        running = np.cumsum(lengths[order] > np.arange(self.steps)[:, None], axis=1)
-        counts = np.diff(running[:, firsts + sizes - 1], axis=1, prepend=0).T
-        starts = np.cumsum(counts).reshape(counts.shape) - counts
-        table = np.stack(np.broadcast_arrays(firsts[:, None], starts, counts), axis=2)
-        self._table = torch.from_numpy(np.ascontiguousarray(table, dtype=np.int64))
-
-        # Where each real step goes: `[k, row]` is the place of that row's k-th one.
-        position = np.argsort(order)
-        owner = np.repeat(np.arange(parts), sizes)[position]
-        self._places = starts[owner].T + (position - firsts[owner])
-        time, row = np.nonzero(real)
-        self._ranks = np.cumsum(real, axis=0)[time, row] - 1
-        self._rows, self._lengths = row, lengths
-        self._source = self._by_place(time * self.batch + row)
-        self._order, self._position = torch.from_numpy(order), torch.from_numpy(position)
-
-    def _by_place(self, values: np.ndarray) -> Tensor:
-        """From a value for each real step to one for each row of a sequence."""
-        placed = np.empty(self.shape[0] * self.batch, dtype=np.int64)
-        placed[self._places[self._ranks, self._rows]] = values
-        placed[self.used :] = placed[0]
-        return torch.from_numpy(placed)
-
-    def _gather(self, rows: Tensor, index: Tensor) -> Tensor:
-        return rows.index_select(0, index).unflatten(0, self.shape)
-
-    @cached_property
-    def _row_of_place(self) -> Tensor:
-        return self._source % self.batch
+        seats, firsts = _deal(self.batch, parts)
+        order = np.argsort(-lengths, kind="stable")[seats]
+        self._order, self._position = torch.from_numpy(order), torch.from_numpy(order.argsort())
+        self._is_odd = torch.from_numpy(lengths[order] % 2 == 1)
+        self._table = firsts.new_empty(parts, self.steps, 3)
+        self._places, self._sources = firsts.new_empty(real.shape), firsts.new_full(self.shape, -1)
+        given = real.view(torch.uint8), torch.from_numpy(lengths), self._order, firsts
+        filled = self._table, self._places, self._sources
+        PLACE_STEPS(*given, *filled, len(real), self.batch, parts, self.steps)
+        sources = self._sources.numpy()
+        self._with_copies = torch.from_numpy(np.where(sources < 0, sources[0, 0], sources))
 
     def table(self, threads: int) -> Tensor:
         return self._table
 
     def pack(self, sequence: Tensor) -> Tensor:
-        return self._gather(sequence.flatten(0, 1), self._source)
+        return _Move.apply(sequence, self._with_copies, self._places)
 
     def unpack(self, sequence: Tensor) -> Tensor:
-        rows = sequence.flatten(0, 1)
-        return _Scatter.apply(rows, self._source, self.used, (self._length, self.batch))
+        return _Move.apply(sequence, self._places, self._sources)
 
     def spread(self, rows: Tensor) -> Tensor:
-        return self._gather(rows, self._row_of_place)
+        return rows[self._with_copies % self.batch]
 
     def sort_rows(self, rows: Tensor) -> Tensor:
         return rows.index_select(0, self._order)
@@ -137,36 +114,39 @@ class PackedLayout(Layout):
         return rows.index_select(0, self._position)
 
     def delay(self, first: Tensor, sequence: Tensor) -> tuple[Tensor, Tensor]:
-        def before(ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            return np.where(ranks > 0, self.batch + self._places[ranks - 1, rows], rows)
-
         joined = torch.cat([first, sequence.flatten(0, 1)])
-        last = torch.from_numpy(before(self._lengths, np.arange(self.batch)))
-        previous = self._by_place(before(self._ranks, self._rows))
-        return self._gather(joined, previous), joined.index_select(0, last)
+        own_row = torch.arange(self.batch, device="cpu")[None]
+        # A row's places grow with time, so the running maximum is its latest real step.
+        places = torch.where(self._places < 0, own_row, self._places + self.batch)
+        latest = torch.cat([own_row, places]).cummax(dim=0).values
+        return joined[latest.flatten()[self._with_copies]], joined[latest[-1]]
 
     def last_written(self, even: Tensor, odd: Tensor) -> Tensor:
-        is_odd = self.sort_rows(torch.from_numpy(self._lengths % 2 == 1))
-        return torch.where(is_odd.view(-1, *[1] * (even.dim() - 1)), odd, even)
+        return torch.where(self._is_odd.view(-1, *[1] * (even.dim() - 1)), odd, even)
 
 
-class _Scatter(torch.autograd.Function):
-    """Packed rows to their steps, with zeros elsewhere. A slice would cost another pass."""
+class _Move(torch.autograd.Function):
+    """Takes steps by `index`; `back` undoes it. Copies that fill a sequence have no gradient."""
 
     @staticmethod
-    def forward(
-        ctx: Any, rows: Tensor, source: Tensor, used: int, shape: tuple[int, int]
-    ) -> Tensor:
-        ctx.source, ctx.used = source, used
-        sequence = rows.new_zeros(*shape, *rows.shape[1:])
-        sequence.flatten(0, 1).index_copy_(0, source[:used], rows[:used])
-        return sequence
+    def forward(ctx: Any, sequence: Tensor, index: Tensor, back: Tensor) -> Tensor:
+        ctx.back = back
+        return gather_steps(sequence, index)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        rows = grad.flatten(0, 1).index_select(0, ctx.source)
-        rows[ctx.used :] = 0
-        return rows, None, None, None
+        if torch.is_grad_enabled():
+            raise RuntimeError(NO_SECOND_DERIVATIVE)
+        return gather_steps(grad, ctx.back), None, None
+
+
+@lru_cache(maxsize=64)
+def _deal(batch: int, parts: int) -> tuple[np.ndarray, Tensor]:
+    """Ranks dealt to the parts there and back: each part's ranks in turn, and where each starts."""
+    turn, seat = np.divmod(np.arange(batch), parts)
+    part = np.where(turn % 2, parts - 1 - seat, seat)
+    firsts = np.cumsum([0, *np.bincount(part, minlength=parts)], dtype=np.int64)
+    return np.argsort(part, kind="stable"), torch.from_numpy(firsts)
 
 
 @lru_cache(maxsize=64)

@@ -16,8 +16,9 @@ def mask_from_lengths(lengths: Lengths, steps: int) -> Tensor:
     lengths = torch.as_tensor(lengths)
     if lengths.dim() != 1 or lengths.is_floating_point() or lengths.dtype == torch.bool:
         raise ValueError(f"lengths must hold a whole number for each row, got {lengths}")
-    if len(wrong := lengths[(lengths < 0) | (lengths > steps)]):
-        raise ValueError(f"A length must lie between 0 and {steps}, got {int(wrong[0])}")
+    for length in lengths.tolist():
+        if not 0 <= length <= steps:
+            raise ValueError(f"A length must lie between 0 and {steps}, got {length}")
     return torch.arange(steps, device=lengths.device)[:, None] < lengths
 
 
