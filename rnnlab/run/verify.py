@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnlab import nn
-from rnnlab.run.explain import plain_loops
+from rnnlab.nn.inspection import plain_loops
 from rnnlab.run.plain_tables import plain_tables
 from rnnlab.tasks import Inputs
 
