@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from rnnlab import nn
 from rnnlab.nn.inspection import plain_loops
 from rnnlab.run.explain import Call, explain_loops
+from rnnlab.tasks import Inputs
 
 _WARM_UP_ROUNDS = 2  # the first compiles, and the second fills the allocator's pools
 
@@ -37,13 +38,15 @@ class LayerTime:
     """None if no gradient passes through the layer."""
 
 
-def time_layers(model: Module, inputs: tuple[Any, ...], rounds: int = 11) -> list[LayerTime]:
+def time_layers(
+    model: Module, inputs: tuple[Any, ...], rounds: int = 11, mask: Tensor | None = None
+) -> list[LayerTime]:
     """Time the model and every layer outside its cells, in training mode, on their back ends."""
     if rounds < 1:
         raise ValueError(f"rounds must be at least 1, got {rounds}")
     model = copy.deepcopy(model).train()  # training mode moves running statistics
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        layers = _calls_outside_cells(model, inputs)
+        layers = _calls_outside_cells(model, Inputs(inputs, mask))
         loops = explain_loops([calls[0] for calls in layers.values()])
         # Layers take turns, so that a slow spell of the machine falls on all of them alike.
         samples = [
@@ -62,7 +65,7 @@ def time_layers(model: Module, inputs: tuple[Any, ...], rounds: int = 11) -> lis
     ]
 
 
-def _calls_outside_cells(model: Module, inputs: tuple[Any, ...]) -> dict[str, list[Call]]:
+def _calls_outside_cells(model: Module, inputs: Inputs) -> dict[str, list[Call]]:
     layers: dict[str, list[Call]] = {}
     open_cells = 0
 
@@ -80,7 +83,7 @@ def _calls_outside_cells(model: Module, inputs: tuple[Any, ...]) -> dict[str, li
         for path, module in model.named_modules(prefix="model"):
             undo.push(module.register_forward_pre_hook(partial(enter, path), with_kwargs=True))
             undo.push(module.register_forward_hook(leave, always_call=True))
-        nn.run_layer(model, *inputs)
+        inputs.run(model)
     return layers
 
 

@@ -274,7 +274,8 @@ def test_a_sentences_prediction_does_not_depend_on_its_neighbours(fit, cli):
 
 def test_explain_shows_sparse_rows(cli):
     write("train.svm")
-    rows = cli("explain sparse_mlp data.train=train.svm").out.splitlines()
+    rows = cli("explain sparse_mlp data.train=train.svm --time --svg model.svg").out.splitlines()
+    assert "IndexLinear" in Path("model.svg").read_text(encoding="utf-8")
     (row,) = [" ".join(row.split()) for row in rows if "IndexLinear" in row]
     assert row == f"model.layers.features IndexLinear [16] sparse rows [16, 64] {(KEYS + 1) * 64}"
 

@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
         calls = record_calls(task.model, inputs)
     loops = explain_loops(calls)
     if arguments.svg:
-        save_diagram(task.model, inputs, arguments.svg)
+        save_diagram(task.model, inputs.args, arguments.svg)
     rows = [["block", "class", "input", "output", "parameters"]]
     for call in calls:
         count = sum(parameter.numel() for parameter in call.module.parameters())
@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> int:
         if arguments.source and loop.source:
             print(f"\n{loop.source}")
     if arguments.time:
-        _print_times(time_layers(task.model, inputs))
+        _print_times(time_layers(task.model, inputs.args, mask=inputs.mask))
     return 0
 
 
