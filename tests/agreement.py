@@ -4,6 +4,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_structure
 
 from rnnlab import nn
+from rnnlab.nn.inspection import plain_loops
 
 TOLERANCES = {
     torch.float64: {"rtol": 1e-9, "atol": 1e-10},
@@ -32,7 +33,14 @@ def sequence(*shape, dtype=torch.float64):
 
 
 def random_state(cell, batch, dtype=torch.float64):
-    return tree_map(lambda s: sequence(*s.shape, dtype=dtype), cell.initial_state(batch))
+    def draw(like):
+        return (
+            sequence(*like.shape, dtype=dtype)
+            if like.is_floating_point()
+            else torch.rand(like.shape) < 0.5
+        )
+
+    return tree_map(draw, cell.initial_state(batch))
 
 
 def flags(steps, batch):
@@ -46,13 +54,15 @@ def flags(steps, batch):
 def observe(layer, x, state=None, **options):
     """All that a caller can see of one pass, with one seed for dropout and the loss."""
     torch.manual_seed(1)
-    results = layer(x, state, **options)
+    with nn.Tape() as tape:
+        results = layer(x, state, **options)
     generator_after = torch.rand(1)
-    loss = sum((r * torch.randn(r.shape)).sum() for r in tree_leaves(results) if r.requires_grad)
+    seen = results, tape.terms()
+    loss = sum((r * torch.randn(r.shape)).sum() for r in tree_leaves(seen) if r.requires_grad)
     leaves = [*tree_leaves((x, state)), *layer.parameters()]
     leaves = [leaf for leaf in leaves if leaf is not None and leaf.requires_grad]
     grads = torch.autograd.grad(loss, leaves, materialize_grads=True) if leaves else ()
-    return {"results": results, "gradients": grads, "generator": generator_after}
+    return {"results": results, "terms": seen[1], "gradients": grads, "generator": generator_after}
 
 
 def assert_agrees(layer, x, state=None, runs=None, **options):
@@ -62,7 +72,8 @@ def assert_agrees(layer, x, state=None, runs=None, **options):
         explanation = layer.explain(x, state, **options)
         assert explanation.backend == runs, explanation
     actual = observe(layer, x, state, **options)
-    expected = observe(nn.Recurrent(layer.cell, "eager"), x, state, **options)
+    with plain_loops(layer):
+        expected = observe(layer, x, state, **options)
     assert tree_structure(actual) == tree_structure(expected)
     dtype = next(r.dtype for r in tree_leaves(expected["results"]) if r.is_floating_point())
     torch.testing.assert_close(actual, expected, **TOLERANCES.get(dtype, {}))

@@ -50,11 +50,7 @@ class Plan:
     def _fuse(self) -> None:
         trace = self.trace
         needs_grad = needing_gradients(trace) if torch.is_grad_enabled() else set()
-        # A guess from the shape. A wrong one fails the lowering's proof, so it is never wrong code.
-        constants = (n for n in trace.graph.nodes if n not in self.varying and "spec" in n.meta)
-        self.per_row = {
-            n for n in constants if len(spec(n).shape) > 1 and spec(n).shape[0] == trace.batch
-        }
+        self.per_row = trace.per_row() - self.varying
         self.bare: set[Node] = set()
         while True:
             self.stages = schedule(trace, self.bare)
@@ -91,7 +87,7 @@ class Plan:
         return [stage for stage in self.stages if stage.kind is Kind.LOOP]
 
     def skips_padding(self) -> bool:
-        """Whether every loop is fused, and the whole step provably treats its rows alike and apart."""
+        """Whether every loop is fused, and the step provably treats its rows alike and apart."""
         if self._skips_padding is None:
             self._skips_padding = (
                 self._twin.skips_padding() if self._twin else self._prove_rows_apart()
@@ -115,7 +111,7 @@ class Plan:
         return describe(self, skipping)
 
     def run(self, call: Call, mask: Tensor | None = None) -> tuple[Any, Any]:
-        """The outputs and the final state. A `mask`, if `skips_padding`, says which steps to take."""
+        """The outputs and final state. A `mask`, if `skips_padding`, says which steps to take."""
         steps = len(call.sequences[0])
         layout = Layout(steps, call.batch) if mask is None or mask.all() else PackedLayout(mask)
         # A varying node has its values at all steps here; any other has its one value.

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_on
 
 from rnnlab.compiler.modes import active_mode
 from rnnlab.nn.cells.base import Cell, State, check_sizes
+from rnnlab.nn.index_linear import SparseRows
 from rnnlab.nn.padding import Lengths, checked_flags, swap_axes
 from rnnlab.nn.parts import check_causal, holds_recurrence, is_batch_first
 from rnnlab.nn.recurrent import Recurrent
@@ -43,7 +44,7 @@ class _Stream:
 class Stateful(nn.Module):
     """Runs a cell or a model a chunk or a step at a time, and carries its state along.
 
-    In training, gradients reach exactly the last `rho` steps, or all steps if it is None; they never
+    In training, gradients reach exactly the last `rho` steps, or all if it is None; they never
     reach past a change of the weights. In evaluation no graph is built. `remember` names the modes
     in which a chunk goes on from the last call; steps always do. A change of mode forgets.
 
@@ -107,7 +108,11 @@ class Stateful(nn.Module):
                 stream.steps += 1
                 return y
         axis = int(is_batch_first(self.module))
-        x, mask, reset = tree_map_only(Tensor, lambda t: t.unsqueeze(axis), (x, mask, reset))
+        mask, reset = (None if flags is None else flags.unsqueeze(axis) for flags in (mask, reset))
+        if isinstance(x, SparseRows):
+            x = replace(x, sizes=x.sizes.unsqueeze(axis))
+        else:
+            x = tree_map_only(Tensor, lambda t: t.unsqueeze(axis), x)
         y = self._advance(x, mask, reset, None, afresh=False)
         if plain and type(self.module) is Recurrent:
             self._stream.stepper = self.module.stepper(x, self._stream.state)
@@ -174,7 +179,8 @@ class Stateful(nn.Module):
         live = [pair for pair in pairs if pair[0] is not None and pair[0].requires_grad]
         if not live:
             raise RuntimeError("That state has no history in the window to send a gradient through")
-        torch.autograd.backward(*zip(*live, strict=True), retain_graph=True)
+        tensors, grads = zip(*live, strict=True)
+        torch.autograd.backward(tensors, grads, retain_graph=True)
 
     def reinforce(self, reward: Tensor) -> Tensor:
         """As `Tape.reinforce`, for the samples of the steps in the window."""
@@ -191,7 +197,8 @@ class Stateful(nn.Module):
         if afresh or (stream.follows and stream.training != self.training):
             stream = _Stream()
         batch_first = is_batch_first(self.module)
-        like = first_tensor(swap_axes(x) if batch_first else x)
+        extents = x.sizes if isinstance(x, SparseRows) else x
+        like = first_tensor(swap_axes(extents) if batch_first else extents)
         flags = checked_flags(like, batch_first, mask, reset, lengths)
         held = next((leaf for leaf in tree_leaves(stream.state) if leaf is not None), None)
         if held is not None and len(held) != like.shape[1]:

@@ -1,6 +1,7 @@
 """The terms that layers add to a loss: log-probabilities of samples, and penalties."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -71,6 +72,17 @@ def report(terms: Terms) -> None:
     """Adds terms to the open tape, if there is one."""
     for kind, tensors in terms.items() if scope.tape is not None else ():
         getattr(scope.tape, kind).extend(tensors)
+
+
+@contextmanager
+def rearranged(change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """For a layer that shows its parts the steps in another shape: `change` puts terms back."""
+    if scope.tape is None:
+        yield
+        return
+    with Tape() as inner:
+        yield
+    report(inner.terms(change))
 
 
 def per_row(term: Tensor) -> Tensor:

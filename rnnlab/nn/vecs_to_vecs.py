@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_map
 
 from rnnlab.nn.index_linear import SparseRows
 from rnnlab.nn.parts import holds_recurrence
+from rnnlab.nn.tape import per_row, rearranged
 
 FORMATS = ("nbf", "bnf", "list")
 
@@ -52,6 +54,9 @@ class VecsToVecs(nn.Module):
         self.input_size = input_size
 
     def forward(self, x: Steps, *others: Steps) -> Any:
+        if isinstance(x, PackedSequence):
+            rows = self.module(*(packed.data for packed in (x, *others)))
+            return tree_map(lambda data: x._replace(data=data), rows)
         inputs = [self._time_major(value, first=i == 0) for i, value in enumerate((x, *others))]
         if len({tuple(value.shape[:2]) for value in inputs}) > 1:
             shapes = [list(value.shape[:2]) for value in inputs]
@@ -79,7 +84,13 @@ class VecsToVecs(nn.Module):
             y = y.contiguous()
             return list(y.unbind()) if self.output_format == "list" else y
 
-        return tree_map(restore, self.module(*(value.flatten(0, 1) for value in inputs)))
+        def by_step(term: Tensor) -> Tensor:
+            term = per_row(term).view(outer, inner)
+            return term.t() if batch_major else term
+
+        with rearranged(by_step):
+            results = self.module(*(value.flatten(0, 1) for value in inputs))
+        return tree_map(restore, results)
 
     def _time_major(self, x: Steps, first: bool) -> Tensor | SparseRows:
         """`x` as `[n, b, ...]`. Only the first input can be flattened; others may be targets."""

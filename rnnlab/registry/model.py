@@ -18,8 +18,11 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
 from rnnlab import nn
-from rnnlab.registry.arguments import construct, options, resolve_type
+from rnnlab.registry.arguments import check_keys, construct, options, resolve_type
 from rnnlab.registry.errors import ConfigError, blame
+
+COMMON_KEYS = ("initialize", "regularize")
+"""What any block takes beside its constructor's arguments."""
 
 _GUESS = 240  # has many divisors, for constructors that split their input into heads or groups
 _OWN_WIDTHS = ("hidden_size", "output_size")
@@ -48,6 +51,19 @@ def build_model(spec: Any, sizes: Sizes, path: str = "model") -> Module:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         builder.infer_sizes(spec, path)
     return builder.build(spec, path, draft=False)
+
+
+def _apply_common_keys(module: Module, spec: Mapping[str, Any], path: str) -> None:
+    rules, strengths = map(spec.get, COMMON_KEYS)
+    if rules is not None:
+        with blame(f"{path}.initialize"):
+            nn.initialize(module, rules)
+    if strengths is not None:
+        if not isinstance(strengths, Mapping):
+            raise ConfigError(f"{path}.regularize: expected a mapping such as {{l2: 0.0001}}")
+        check_keys(strengths, ("l1", "l2"), f"{path}.regularize")
+        with blame(f"{path}.regularize"):
+            nn.regularize(module, **strengths)
 
 
 class _EndOfPass(BaseException):
@@ -92,7 +108,7 @@ class _Builder:
         given = {
             key: self._build_argument(value, f"{path}.{key}", draft)
             for key, value in spec.items()
-            if key != "type"
+            if key not in ("type", *COMMON_KEYS)
         }
         missing = {name: p.default for name, p in options(cls).items() if name not in given}
         inferred = {}
@@ -105,6 +121,8 @@ class _Builder:
         module = construct(cls, given, path, **inferred)
         if draft:
             self._watch(module, path, given, inferred)
+        else:
+            _apply_common_keys(module, spec, path)
         return module
 
     def _build_argument(self, value: Any, path: str, draft: bool) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from rnnlab import nn
-from rnnlab.registry import ConfigError, Kind, is_block, options, resolve_type, suggest
+from rnnlab.registry import COMMON_KEYS, ConfigError, Kind, is_block, options, resolve_type, suggest
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class Merger:
 
     def _settle_block(self, spec: Any, kind: Kind, path: Keys) -> dict[str, Any]:
         cls = resolve_type(spec, kind, ".".join(path))
-        valid = {"type", "interval", *options(cls)}
+        valid = {"type", *COMMON_KEYS, *options(cls)}
         dropped = [key for key in spec if (*path, key) in self._outdated and key not in valid]
         if dropped:
             message = "%s: type %s drops the inherited %s"
@@ -117,7 +117,7 @@ class Merger:
         for key, value in settled.items():
             if kind == "block" and is_block(value):
                 settled[key] = self._settle_block(value, kind, (*path, key))
-            elif kind == "block" and isinstance(value, dict):
+            elif kind == "block" and isinstance(value, dict) and key not in COMMON_KEYS:
                 settled[key] = self._settle_parts(value, (*path, key), issubclass(cls, _ORDERED))
         return settled
 

@@ -38,15 +38,13 @@ class LayerTime:
     """None if no gradient passes through the layer."""
 
 
-def time_layers(
-    model: Module, inputs: tuple[Any, ...], rounds: int = 11, mask: Tensor | None = None
-) -> list[LayerTime]:
+def time_layers(model: Module, inputs: Inputs, rounds: int = 11) -> list[LayerTime]:
     """Time the model and every layer outside its cells, in training mode, on their back ends."""
     if rounds < 1:
         raise ValueError(f"rounds must be at least 1, got {rounds}")
     model = copy.deepcopy(model).train()  # training mode moves running statistics
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        layers = _calls_outside_cells(model, Inputs(inputs, mask))
+        layers = _calls_outside_cells(model, inputs)
         loops = explain_loops([calls[0] for calls in layers.values()])
         # Layers take turns, so that a slow spell of the machine falls on all of them alike.
         samples = [

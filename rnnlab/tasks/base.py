@@ -29,8 +29,8 @@ class Inputs(NamedTuple):
 class Task(LightningModule):
     """A model and what to do with it. A subclass's constructor takes `model` and `data` first.
 
-    `training_step` returns `{"loss": the mean, "count": the number of targets}`. Validation logs
-    `val/loss`, which picks the best checkpoint, and any other scores; testing logs `test/...`.
+    A subclass defines `training_losses`. Validation logs `val/loss`, which picks the best
+    checkpoint, and any other scores; testing logs `test/...`.
     """
 
     registry_kind = "task"
@@ -41,6 +41,7 @@ class Task(LightningModule):
     def __init__(self, model: Module, data: DataModule) -> None:
         super().__init__()
         self.model = model
+        self._has_new_score = False
 
     @classmethod
     def sizes(cls, data: Any) -> Sizes:
@@ -49,6 +50,23 @@ class Task(LightningModule):
 
     def model_inputs(self, batch: Any) -> Inputs:
         return Inputs((batch[0],))
+
+    def training_losses(self, batch: Any) -> tuple[Tensor, int]:
+        """The total loss of each row of the batch, and the number of targets in all."""
+        raise NotImplementedError
+
+    def training_step(self, batch: Any) -> dict[str, Any]:
+        """The mean loss, plus the model's penalties. Samplers are rewarded for a low loss."""
+        with nn.Tape() as tape:
+            losses, count = self.training_losses(batch)
+        loss = losses.sum() / count
+        if tape.log_probs:
+            # The baseline is the mean of the other rows, which a row's own samples do not affect.
+            others = (losses.sum() - losses) / max(1, len(losses) - 1)
+            surrogate = tape.reinforce(others - losses) / count
+            loss = loss + (surrogate - surrogate.detach())
+        penalty = tape.penalty() + nn.weight_penalty(self.model)
+        return {"loss": loss + penalty if isinstance(penalty, Tensor) else loss, "count": count}
 
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
         """The lines that `rnnlab predict` prints for a file."""
@@ -60,6 +78,15 @@ class Task(LightningModule):
 
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self.parameters(), self._training_length)
+
+    def on_validation_end(self) -> None:
+        self._has_new_score = not self.trainer.sanity_checking
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        """A scheduler that watches the validation loss sees each of its values once."""
+        if metric is None or self._has_new_score:
+            super().lr_scheduler_step(scheduler, metric)
+        self._has_new_score = False
 
     def configure_gradient_clipping(
         self,

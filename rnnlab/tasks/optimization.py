@@ -16,7 +16,7 @@ from rnnlab.registry import ConfigError, blame, create, options, resolve_type, s
 
 _INTERVALS = ("step", "epoch")
 _LENGTH_KEYS = {"T_max", "total_steps", "total_iters"}
-_MADE_FOR_STEPS = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
+_MADE_FOR_STEPS = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR, lr_scheduler.ReduceLROnPlateau)
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Optimization:
             return {"optimizer": optimizer}
         cls = resolve_type(self.scheduler, "scheduler", "scheduler")
         spec = dict(self.scheduler)
+        if issubclass(cls, lr_scheduler.ReduceLROnPlateau) and "interval" in spec:
+            raise ConfigError("scheduler.interval: this scheduler steps after each validation")
         interval = spec.pop("interval", "step" if issubclass(cls, _MADE_FOR_STEPS) else "epoch")
         if interval not in _INTERVALS:
             raise ConfigError(
@@ -65,7 +67,7 @@ class Optimization:
             "scheduler": _scheduler(spec, "scheduler", optimizer, lambda: length(interval)),
             "interval": interval,
             "monitor": "val/loss",
-            "strict": False,  # an epoch may end before the first validation
+            "strict": False,  # steps come before the first validation
         }
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 

@@ -52,11 +52,10 @@ class Supervised(Task):
         self.optimization = self.optimization.with_defaults(initial_accumulator_value=rows**-2)
         return super().configure_optimizers()
 
-    def training_step(self, batch: Batch) -> dict[str, Any]:
+    def training_losses(self, batch: Batch) -> tuple[Tensor, int]:
         assert batch.targets is not None
         losses = self.objective.losses(self(batch), batch.targets)
-        weighted = losses if batch.weights is None else losses * batch.weights
-        return {"loss": weighted.mean(), "count": len(losses)}
+        return losses if batch.weights is None else losses * batch.weights, len(losses)
 
     def on_validation_epoch_start(self) -> None:
         self._total_loss, self._total_weight = 0.0, 0.0

@@ -158,3 +158,37 @@ def test_threads_share_out_the_rows(threads):
         y, _ = layer(x)
         results.append([y, *torch.autograd.grad(y.square().sum(), [x])])
     torch.testing.assert_close(results[0], results[1], rtol=0, atol=1e-14)
+
+
+def test_complex_values_keep_their_gradients():
+    def step(parts, x, h):
+        weight = torch.complex(parts["a"].weight, parts["b"].weight)
+        mixed = (torch.complex(x, x.flip(1)) @ weight).real
+        h = torch.tanh(mixed + h * torch.complex(parts["a"].bias, parts["b"].bias).exp().real)
+        return h, (h,)
+
+    assert_agrees(
+        Steps(step, 3, a=Linear(3, 3), b=Linear(3, 3)), sequence(4, 2, 3), runs="compiled"
+    )
+
+
+LAYOUT_SENSITIVE = {
+    "attention": lambda h: F.scaled_dot_product_attention(
+        *[h.view(-1, 1, 2, 3).transpose(2, 3).contiguous()] * 3
+    ).flatten(1),
+    "group_norm": lambda h: F.group_norm(h.t().contiguous().t(), 2),
+    "complex": lambda h: torch.view_as_complex(h.view(-1, 2, 3).mT.contiguous()).abs().repeat(1, 2),
+    "dropout": lambda h: F.dropout(h.tanh(), 0.3),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUT_SENSITIVE)
+def test_operations_get_the_layout_that_they_need(name):
+    assert_agrees(nn.Recurrent(FunctionCell(LAYOUT_SENSITIVE[name])), sequence(4, 6, 3).mT)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_a_weight_as_long_as_the_batch_is_still_shared(batch):
+    weight = torch.randn(2, 3).double()
+    cell = FunctionCell(lambda h: (h.view(-1, 2, 3) * weight).flatten(1).tanh())
+    assert_agrees(cell, sequence(4, batch, 6), **flags(4, batch))

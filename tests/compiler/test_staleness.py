@@ -1,6 +1,7 @@
 """A layer never runs code that no longer matches its cell, and steps aside where it must."""
 
 import random
+import sys
 import types
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn.utils import parametrizations, prune
 from rnnlab import nn
 
 GLOBAL_GAIN = 1.5
+SETTINGS = None
 
 
 class Tunable(nn.Cell):
@@ -239,3 +241,51 @@ def test_auto_works_in_bfloat16():
     layer, x = nn.Recurrent(nn.GRUCell(5, 19)).bfloat16(), torch.randn(40, 3, 5).bfloat16()
     assert "not torch.bfloat16" in layer.explain(x).reason
     torch.testing.assert_close(layer(x), nn.Recurrent(layer.cell, "eager")(x))
+
+
+def test_checkpointing_may_be_a_layers_first_call():
+    layer, x = nn.Recurrent(nn.GRUCell(5, 19).double()), sequence(4, 3, 5)
+    y, _ = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), x) for out in (y, layer(x)[0])))
+
+
+@pytest.mark.parametrize("make", [torch.tensor, torch.Tensor])
+def test_a_tensor_copied_into_a_constant_stays_live(make):
+    gain = torch.tensor(0.5)
+    layer, x = nn.Recurrent(FunctionCell(lambda h: h.tanh() * make([gain]))), sequence(4, 3, 6)
+    assert_agrees(layer, x)
+    gain.fill_(0.9)
+    assert_agrees(layer, x)
+
+
+@pytest.mark.parametrize("route", ["attribute", "import", "getattr"])
+def test_settings_in_another_module_are_watched(route, monkeypatch):
+    settings = types.ModuleType("users_settings")
+    settings.GAIN = 0.5
+    monkeypatch.setitem(sys.modules, "users_settings", settings)
+    monkeypatch.setitem(globals(), "SETTINGS", settings)
+
+    def imported(h):
+        from users_settings import GAIN
+
+        return h.tanh() * GAIN
+
+    function = {
+        "attribute": lambda h: h.tanh() * settings.GAIN,
+        "import": imported,
+        "getattr": lambda h: h.tanh() * getattr(SETTINGS, "GAIN", 1),
+    }[route]
+    layer, x = nn.Recurrent(FunctionCell(function)), sequence(4, 3, 6)
+    assert_agrees(layer, x, runs="compiled")
+    settings.GAIN = 0.9
+    assert_agrees(layer, x, runs="compiled")
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_takes_effect_at_the_next_single_step(name, monkeypatch):
+    cell, x = Tunable().eval(), torch.randn(3, 6).double()
+    stream, state = nn.Stateful(cell), cell.initial_state(3)
+    for change in (lambda *_: None, lambda *_: None, CHANGES[name], lambda *_: None):
+        change(cell, monkeypatch)
+        expected, state = cell(x, state)
+        torch.testing.assert_close(stream.step(x), expected)

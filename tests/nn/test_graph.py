@@ -79,8 +79,10 @@ def test_earlier_outputs_stay_intact_when_fed_back():
 
 
 def test_parts_may_have_names_that_modules_reserve():
-    layers = {name: Linear(2, 2) for name in ("update", "forward", "values", "train")}
-    graph = nn.Graph("x", layers, {"y": "update(forward(values(train(x))))"}, "y").eval().double()
+    layers = {name: Linear(2, 2) for name in ("update", "forward", "values", "training")}
+    graph = (
+        nn.Graph("x", layers, {"y": "update(forward(values(training(x))))"}, "y").eval().double()
+    )
     x = torch.randn(3, 2).double()
     expected = torch.nn.Sequential(*reversed(layers.values()))(x)
     for each in (graph, copy.deepcopy(graph), pickle.loads(pickle.dumps(graph))):
@@ -160,3 +162,13 @@ def test_a_graph_cell_checks_its_states():
         nn.GraphError, match=r"node 'y' has the size \[3\].*'h', whose size is \[2\]"
     ):
         nn.Recurrent(cell({"h": 2}, {"h": "y"}))(torch.ones(4, 2, 3))
+
+
+def test_comparisons_and_whole_numbers_in_arithmetic():
+    nodes = {
+        "a, b": "split(x, [3 * 1 - 1, 2])",
+        "k": "4",
+        "y": "(a > 0) + (a > 1) + (1 - (b > 0)) / sqrt(k)",
+    }
+    y = nn.Graph("x", nodes=nodes, outputs="y")(torch.tensor([[2.0, 0.5, -1, 1]]))
+    assert_close(y, torch.tensor([[2.5, 1]]))

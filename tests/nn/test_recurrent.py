@@ -19,6 +19,9 @@ STOCK = {
     "rnn": lambda: torch.nn.RNN(5, 19),
     "relu without bias": lambda: torch.nn.RNN(5, 19, nonlinearity="relu", bias=False),
     "three layers": lambda: torch.nn.LSTM(5, 19, num_layers=3),
+    "batch first": lambda: torch.nn.GRU(5, 19, batch_first=True),
+    "projected": lambda: torch.nn.LSTM(5, 21, proj_size=19),
+    "bidirectional": lambda: torch.nn.GRU(5, 19, 2, bidirectional=True, batch_first=True),
     "dropout": lambda: torch.nn.GRU(5, 19, num_layers=2, dropout=0.5).eval(),
 }
 
@@ -31,25 +34,18 @@ def stack():
 @pytest.mark.parametrize("name", STOCK)
 def test_from_torch_gives_the_same_outputs_and_gradients(name, backend):
     stock, x = STOCK[name]().double(), sequence(6, 3, 5)
-    layer, seed = nn.Recurrent.from_torch(stock, backend), torch.randn(6, 3, 19).double()
+    layer = nn.Recurrent.from_torch(stock, backend)
     (y, state), (expected, expected_state) = layer(x), stock(x)
     assert_close(y, expected)
-    by_layer = torch.stack(tree_leaves(expected_state), dim=1).flatten(0, 1)
-    assert_close(torch.stack(tree_leaves(state)), by_layer)
+    by_layer = zip(*tree_leaves(expected_state), strict=True)
+    assert_close(tree_leaves(state), tree_leaves(list(by_layer)))
+    seed = torch.randn_like(y)
     assert_close(
         torch.autograd.grad(y, [x, *layer.parameters()], seed),
         torch.autograd.grad(expected, [x, *stock.parameters()], seed),
     )
     assert layer.training == stock.training
     assert next(layer.parameters()).data_ptr() != next(stock.parameters()).data_ptr()
-
-
-@pytest.mark.parametrize(
-    "option", [{"bidirectional": True}, {"batch_first": True}, {"proj_size": 2}]
-)
-def test_from_torch_refuses_what_it_would_get_wrong(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
-        nn.Recurrent.from_torch(torch.nn.LSTM(3, 4, **option))
 
 
 def test_layer_norm_lstm_follows_its_equations():
@@ -172,3 +168,62 @@ def test_the_layers_import_nothing_heavy():
     heavy = ["numba", "hydra", "pytorch_lightning", "torch._dynamo"]
     script = f"import sys, rnnlab.nn; sys.exit(any(name in sys.modules for name in {heavy}))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_mask_holds_a_state_that_the_cell_updates_in_place():
+    class Counter(nn.Cell):
+        def initial_state(self, batch_size):
+            return {"total": torch.zeros(batch_size, 1)}
+
+        def forward(self, x, state):
+            state["total"] = state["total"] + x
+            return state["total"], state
+
+    for backend in ("eager", "auto"):
+        _, state = nn.Recurrent(Counter(), backend)(torch.ones(4, 1, 1), lengths=[1])
+        assert state["total"].item() == 1
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        nn.LSTMCell(5, 70),
+        nn.MultiRNNCell([nn.GRUCell(5, 19), torch.nn.Linear(19, 3), torch.nn.Tanh()]),
+    ],
+)
+def test_results_are_the_callers_to_change(cell):
+    x, results = sequence(4, 2, 5, dtype=torch.float32), []
+    for backend in ("eager", "auto"):
+        y, state = nn.Recurrent(cell, backend)(x)
+        results.append(torch.autograd.grad(y.relu_().sum(), x))
+        tree_map(torch.Tensor.detach_, state)
+    assert_close(*results)
+
+
+@BACKENDS
+def test_every_steps_state_and_a_learned_start(backend):
+    cell, x = nn.LSTMCell(5, 19).double(), sequence(5, 3, 5)
+    layer = nn.Recurrent(cell, backend, return_states=True, learn_initial_state=True)
+    start = [torch.nn.init.normal_(offset) for offset in layer.learned_state.parameters()]
+    (y, states), _ = layer(x)
+    state, memories = tuple(s.expand(3, -1) for s in start), []
+    for step in x:
+        _, state = cell(step, state)
+        memories.append(state.cell)
+    assert_close((states.hidden, states.cell), (y, torch.stack(memories)))
+    expected = torch.autograd.grad(torch.stack(memories).sum(), start)
+    assert_close(torch.autograd.grad(states.cell.sum(), start), expected)
+
+
+@BACKENDS
+def test_the_decoder_reads_its_own_output(backend):
+    cell, x = nn.GRUCell(19, 19).double(), sequence(3, 19)
+    y, state = nn.RecurrentDecoder(cell, 5, backend)(x)
+    outputs, h = [x], cell.initial_state(3)
+    for _ in range(5):
+        output, h = cell(outputs[-1], h)
+        outputs.append(output)
+    assert_close((y, state), (torch.stack(outputs[1:]), h))
+    assert_close(torch.autograd.grad(y[-1].sum(), x), torch.autograd.grad(h.sum(), x))
+    with pytest.raises((ValueError, nn.CompileError), match=r"size \[4\] and the output \[19\]"):
+        nn.RecurrentDecoder(nn.GRUCell(4, 19), 5, backend)(torch.ones(2, 4))

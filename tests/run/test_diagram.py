@@ -10,6 +10,7 @@ from rnnlab import nn
 from rnnlab.run.diagram import draw
 from rnnlab.run.diagram.layout import Item, arrange
 from rnnlab.run.diagram.record import record_blocks
+from rnnlab.tasks import Inputs
 
 X = torch.ones(5, 2, 4)
 
@@ -51,7 +52,7 @@ def recurrent(cell=None):
 
 
 def block_of(model, name="model"):
-    return next(block for block in record_blocks(model, (X,)).walk() if block.name == name)
+    return next(block for block in record_blocks(model, Inputs((X,))).walk() if block.name == name)
 
 
 def names(edges):
@@ -62,12 +63,12 @@ def names(edges):
 
 
 def texts(model):
-    return [e.text for e in ElementTree.fromstring(draw(model, (X,))).iter() if e.text]
+    return [e.text for e in ElementTree.fromstring(draw(model, Inputs((X,)))).iter() if e.text]
 
 
 def test_a_stack_is_drawn_once_however_many_steps_it_takes():
     stack = nn.MultiRNNCell({"a": nn.LSTMCell(4, 3, layer_norm=True), "d": Dropout()})
-    page = record_blocks(recurrent(stack), (torch.ones(300, 2, 4),))
+    page = record_blocks(recurrent(stack), Inputs((torch.ones(300, 2, 4),)))
     (cell,) = (block for block in page.walk() if block.name == "cell")
     assert cell.calls == 300 and not cell.feedback
     assert names(cell.edges) == ["a > d", "d > exit", "entry > a"]
@@ -151,8 +152,8 @@ def test_names_stay_text():
 def test_drawing_is_repeatable_and_leaves_the_model_as_it_was():
     norm = torch.nn.BatchNorm1d(4)
     model = nn.Sequential([nn.Recurrent(Residual(nn.GRUCell(4, 4))), nn.VecsToVecs(norm)])
-    first = draw(model, (X[:2],))
-    assert first == draw(model, (X[:2],))
+    first = draw(model, Inputs((X[:2],)))
+    assert first == draw(model, Inputs((X[:2],)))
     assert norm.training and norm.num_batches_tracked == 0 and model.layers[0].backend == "auto"
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
 

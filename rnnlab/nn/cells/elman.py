@@ -50,7 +50,7 @@ class RNNCell(ClassicCell):
     ) -> tuple[Float[Tensor, "batch hidden"], Any]:
         h, started = (state, None) if self.start_bias is None else state
         from_state = linear(self.dropped(h), self.weight_hh, self.bias_hh)
-        if self.start_bias is not None:
+        if self.start_bias is not None and started is not None:
             from_state = torch.where(started, from_state, self.start_bias)
         h = self.activation(linear(x, self.weight_ih, self.bias_ih) + from_state)
         return h, h if started is None else (h, torch.ones_like(started))

@@ -8,7 +8,6 @@ svg        draws each block around its children
 """
 
 from pathlib import Path
-from typing import Any
 
 from torch.nn import Module
 
@@ -16,16 +15,17 @@ from rnnlab.registry import ConfigError
 from rnnlab.run.diagram.record import record_blocks
 from rnnlab.run.diagram.svg import to_svg
 from rnnlab.run.folder import replacing
+from rnnlab.tasks import Inputs
 
 __all__ = ["draw", "save_diagram"]
 
 
-def draw(model: Module, inputs: tuple[Any, ...]) -> str:
+def draw(model: Module, inputs: Inputs) -> str:
     """An SVG document of what `model` does with `inputs`."""
     return to_svg(record_blocks(model, inputs))
 
 
-def save_diagram(model: Module, inputs: tuple[Any, ...], path: Path) -> None:
+def save_diagram(model: Module, inputs: Inputs, path: Path) -> None:
     """Draw to a file. An earlier file there stays whole unless the drawing succeeds."""
     path = path.expanduser()
     if path.suffix.lower() != ".svg":  # `--svg my.yaml` must not replace an experiment

@@ -28,23 +28,24 @@ from rnnlab.nn.inspection import shapes_of
 from rnnlab.run.diagram.blocks import Block, Kind
 from rnnlab.run.diagram.scopes import FlowScope, GraphScope, tensors_in
 from rnnlab.run.explain import Call, explain_loops, inspecting
+from rnnlab.tasks import Inputs
 
 # An operation is drawn if it joins two flows, or is one of these. The rest mostly move data.
 _NOTABLE = (set(FUNCTIONS) | {"flip"}) - {"concat", "detach", "split", "where"}
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "cat": "concat"}
 
 
-def record_blocks(model: Module, inputs: tuple[Any, ...]) -> Block:
+def record_blocks(model: Module, inputs: Inputs) -> Block:
     """A block without a border, which holds the inputs, the model and the output."""
     page = Block("layer")
-    scope = FlowScope(page, {"input": inputs[0] if len(inputs) == 1 else inputs})
+    scope = FlowScope(page, {"input": inputs.args[0] if len(inputs.args) == 1 else inputs.args})
     recorder = _Recorder(model, scope)
     with inspecting(model), ExitStack() as undo:
         for module in model.modules():
             undo.push(module.register_forward_pre_hook(recorder.enter, with_kwargs=True))
             undo.push(module.register_forward_hook(recorder.leave, always_call=True))
         with observe_nodes(recorder.node), recorder:
-            output, _ = nn.run_layer(model, *inputs)
+            output, _ = inputs.run(model)
     scope.consume(page.add(Block("value", "output")), output)
     for child in page.children:
         if child.kind == "entry":
