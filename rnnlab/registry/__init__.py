@@ -1,7 +1,7 @@
 """From names to classes, and from configs to objects with their keys checked and sizes inferred."""
 
 from rnnlab.registry.arguments import check_keys, construct, create, options, resolve_type
-from rnnlab.registry.catalogue import KINDS, Kind, lookup, names, register
+from rnnlab.registry.catalogue import KINDS, Kind, lookup, names, register, user_types
 from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
 from rnnlab.registry.model import COMMON_KEYS, Sizes, build_model, is_block
 from rnnlab.registry.plugins import load_plugin
@@ -26,4 +26,5 @@ __all__ = [
     "register",
     "resolve_type",
     "suggest",
+    "user_types",
 ]

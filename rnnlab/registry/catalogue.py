@@ -1,10 +1,10 @@
 """Every class that a config can name with `type:`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 from torch.optim import Optimizer, lr_scheduler
@@ -96,6 +96,7 @@ def register(name: str) -> Callable[[_Class], _Class]:
     """A class decorator that makes `type: name` build the class.
 
     It takes a `torch.nn.Module` (a cell, say), a task, a data module, an optimiser or a scheduler.
+    It hides a built-in type of that name, so that a new built-in type never breaks a plugin.
     """
     if not isinstance(name, str):
         raise TypeError('register needs a name, as in @rnnlab.register("my_cell")')
@@ -104,7 +105,7 @@ def register(name: str) -> Callable[[_Class], _Class]:
         kind = _kind_of(cls)
         # A class may replace itself, as it does when a notebook cell runs twice.
         holder = _registered.get((kind, name), cls)
-        if name in _BUILT_IN[kind] or holder.__qualname__ != cls.__qualname__:
+        if holder.__qualname__ != cls.__qualname__:
             raise ValueError(f"the name {name!r} is taken by {lookup(name, kind).__qualname__}")
         _registered[kind, name] = cls
         return cls
@@ -114,7 +115,16 @@ def register(name: str) -> Callable[[_Class], _Class]:
 
 def names(kind: Kind = "block") -> list[str]:
     """The registered names of one kind: the built-in ones, then the user's."""
-    return [*_BUILT_IN[kind], *(name for of_kind, name in _registered if of_kind == kind)]
+    own = (name for of_kind, name in _registered if of_kind == kind)
+    return list(dict.fromkeys([*_BUILT_IN[kind], *own]))
+
+
+def user_types(config: Any) -> set[str]:
+    """The types named anywhere in `config` that stand for a user's class."""
+    if not isinstance(config, Mapping):
+        return set()
+    own = {name for _, name in _registered if name == config.get("type")}
+    return own.union(*map(user_types, config.values()))
 
 
 def lookup(name: str, kind: Kind = "block") -> type:

@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from rnnlab.data import DataModule, Split
-from rnnlab.registry import ConfigError, UnknownTypeError, blame, load_plugin
+from rnnlab.registry import ConfigError, UnknownTypeError, blame, load_plugin, user_types
 from rnnlab.run.assemble import assemble
 from rnnlab.run.compose import revise
 from rnnlab.run.config import Config
@@ -60,6 +60,7 @@ class Checkpoints(Callback):
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False) | {
             "format_version": FORMAT_VERSION,
             "config": asdict(self.config),
+            "user_types": sorted(user_types(asdict(self.config))),
             "data": self.data.state_dict(),
             "scores": scores,
         }
@@ -108,6 +109,9 @@ def restore(
     checkpoint = read_checkpoint(run)
     try:
         config = revise(checkpoint["config"], words)
+        # A built-in type of the same name must not stand in for the user's class.
+        for name in sorted(set(checkpoint["user_types"]) - user_types(checkpoint["config"])):
+            raise UnknownTypeError(f"the type {name!r} stood for a class that is not registered")
     except UnknownTypeError as error:
         if not (plugins := checkpoint["config"]["plugins"]):
             raise

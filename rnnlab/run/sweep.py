@@ -8,6 +8,7 @@ from pathlib import Path
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from rnnlab.registry import ConfigError
+from rnnlab.run.assemble import prepare
 from rnnlab.run.checkpoint import DivergedError
 from rnnlab.run.compose import Experiment
 from rnnlab.run.folder import SWEEP, Destination, write_json
@@ -31,6 +32,7 @@ def sweep(name: str, words: Sequence[str]) -> tuple[Path, list[Job]]:
     shared, points = expand_grid(words)
     first = Experiment(name, [*shared, *points[0]])
     shared, points = expand_grid([*first.grid(), *words])
+    _check_some_point(name, shared, points)
     folder = first.destination("sweep.dir").claim(SWEEP)
     jobs = []
     for number, point in enumerate(points):
@@ -51,3 +53,15 @@ def sweep(name: str, words: Sequence[str]) -> tuple[Path, list[Job]]:
         jobs.append(job)
         write_json(folder / SWEEP, [asdict(job) for job in jobs])
     return folder, jobs
+
+
+def _check_some_point(name: str, shared: Sequence[str], points: Sequence[Sequence[str]]) -> None:
+    """A fault that every point shares, such as a misspelt key, stops the grid before it starts."""
+    errors = []
+    for number, point in enumerate(points):
+        try:
+            prepare(Experiment(name, [*shared, *point], number).config())
+            return
+        except ConfigError as error:
+            errors.append(error)
+    raise errors[0]

@@ -1,6 +1,7 @@
 """One run, from its config to its scores."""
 
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def train(config: Config, destination: Destination) -> Result:
     checkpoints, monitor = Checkpoints(config, data), Monitor(config)
     trainer = make_trainer(config.trainer, [checkpoints, monitor, *_early_stopping(config)])
     check_validation_interval(trainer, data.train_dataloader())
+    if trainer.max_steps == -1 and trainer.max_epochs in (None, -1):  # only time ends the run
+        task.optimization.configure(task.parameters(), lambda interval: math.inf)
     device = trainer.strategy.root_device
     inputs = move_data_to_device(first_inputs(task, data), device)
     loops = explain_loops(record_calls(task.to(device).model, inputs))

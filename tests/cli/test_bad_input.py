@@ -98,3 +98,18 @@ def test_a_bad_experiment_file(cli, content):
 )
 def test_a_bad_command(cli, line, message):
     assert_refused(cli(line), message)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("-m optimizer.lrr=1,2", "optimizer.lrr: unknown key"),
+        (
+            "trainer.max_steps=null trainer.max_time=00:00:00:05 scheduler.type=cosine_annealing_lr",
+            "scheduler.T_max: this key is required",
+        ),
+    ],
+)
+def test_late_faults_too_come_before_any_folder(cli, words, message):
+    outcome = cli(f"train tiny.yaml {words}")
+    assert outcome.status == 2 and message in outcome.err and not Path("outputs").exists()

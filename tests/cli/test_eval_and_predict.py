@@ -145,3 +145,11 @@ def test_a_checkpoint_that_cannot_be_read_gets_a_message(train, cli, spoil, caus
     spoil(train().folder / "checkpoints/best.ckpt")
     outcome = cli("eval run")
     assert outcome.status == 2 and cause in outcome.err and "best.ckpt" in outcome.err
+
+
+def test_a_built_in_type_never_stands_in_for_a_users_class(cli, train, monkeypatch):
+    rnnlab.register("gru")(type("Mine", (rnnlab.nn.GRUCell,), {}))
+    train()
+    assert cli("eval run").status == 0
+    monkeypatch.setattr(catalogue, "_registered", {})
+    assert "'gru' stood for a class that is not registered" in cli("eval run").err

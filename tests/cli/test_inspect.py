@@ -108,5 +108,5 @@ def test_list_shows_every_name_with_its_options(cli):
     entries = [line.split() for line in cli("list plugins=[sorting.py]").out.splitlines()]
     listed = {words[0]: words[1:] for words in entries if words}
     assert all(name in listed for kind in registry.KINDS for name in registry.names(kind))
-    assert listed["sorting"] == ["input_size,", "hidden_size,", "bias=true"]
+    assert listed["sorting"] == ["input_size,", "hidden_size,", "bias=true,", "reset_before=false"]
     assert "custom_cell" in listed

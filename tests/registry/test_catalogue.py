@@ -32,9 +32,13 @@ def test_a_name_can_be_taken_again_only_by_the_same_class():
     for _ in range(2):
         latest = rnnlab.register("mine")(type("Mine", (nn.GRUCell,), {}))
     assert registry.lookup("mine") is latest
-    for name, holder in {"mine": "Mine", "lstm": "LSTMCell"}.items():
-        with pytest.raises(ValueError, match=f"taken by {holder}"):
-            rnnlab.register(name)(type("Other", (nn.GRUCell,), {}))
+    with pytest.raises(ValueError, match="taken by Mine"):
+        rnnlab.register("mine")(type("Other", (nn.GRUCell,), {}))
+
+
+def test_a_users_class_hides_a_built_in_one():
+    mine = rnnlab.register("lstm")(type("Mine", (nn.GRUCell,), {}))
+    assert registry.lookup("lstm") is mine and registry.names().count("lstm") == 1
 
 
 def test_register_refuses_a_missing_name_and_a_class_of_no_kind():
