@@ -46,7 +46,11 @@ class Bidirectional(nn.Module):
         self.forward_layer = forward_layer
         self.backward_layer = backward_layer
         self.merge = merge
-        is_batch_first(self)
+        is_batch_first(self)  # Raises now, if the layers disagree.
+
+    @property
+    def batch_first(self) -> bool:
+        return getattr(self.forward_layer, "batch_first", False)
 
     def initial_state(self, batch_size: int) -> tuple[State, State]:
         layers: Any = self.forward_layer, self.backward_layer
@@ -62,7 +66,7 @@ class Bidirectional(nn.Module):
     ) -> tuple[Any, tuple[State, State]]:
         if state is not None and (not isinstance(state, tuple | list) or len(state) != 2):
             raise ValueError("The state must be the pair (forward state, backward state)")
-        packed, batch_first = x, is_batch_first(self)
+        packed, batch_first = x, self.batch_first
         layout = swap_axes if batch_first else lambda tree: tree
         if isinstance(packed, PackedSequence):
             x, lengths = pad_packed_sequence(x, batch_first)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from rnnlab.nn.cells.base import Cell, State, check_sizes
 from rnnlab.nn.loop import Loop
@@ -38,6 +39,8 @@ class RecurrentDecoder(Recurrent):
     torch.Size([6, 2, 4])
     """
 
+    changes_steps = True
+
     def __init__(
         self, cell: Cell, steps: int, backend: str = "auto", batch_first: bool = False
     ) -> None:
@@ -67,6 +70,7 @@ class LastStep(nn.Module):
 
     holds_recurrence = True  # So that containers pass it their mask.
     reads_ahead = True
+    changes_steps = True
 
     def __init__(self, batch_first: bool = False) -> None:
         super().__init__()
@@ -77,12 +81,14 @@ class LastStep(nn.Module):
 
     def forward(
         self,
-        x: Tensor,
+        x: Any,
         state: State = None,
         mask: Tensor | None = None,
         reset: Tensor | None = None,
         lengths: Lengths | None = None,
     ) -> tuple[Tensor, tuple[()]]:
+        if isinstance(x, PackedSequence):
+            x, lengths = pad_packed_sequence(x, self.batch_first)
         x = first_tensor(x.transpose(0, 1) if self.batch_first else x)
         mask = checked_flags(x, self.batch_first, mask, None, lengths).get("mask")
         if mask is None:

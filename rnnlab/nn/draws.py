@@ -31,7 +31,8 @@ def drawn(module: Any, *examples: Tensor) -> Any:
     """This sequence's result of `module.draw_once`. Outside a `Recurrent`, a call is a sequence."""
     draws = scope.draws
     if draws is None:
-        return module.draw_once(torch.rand_like, *examples)
+        uniform = torch.rand_like if scope.stream is None else Draws(scope.stream.seed()).uniform
+        return module.draw_once(uniform, *examples)
     if module not in draws.results:
         draws.results[module] = module.draw_once(draws.uniform, *examples)
     return draws.results[module]

@@ -37,7 +37,7 @@ class Loop:
         tape = Tape() if "tape" in constants else None
         # A cell may update a dict of states in place, and a mask needs the old one.
         given = conform(state, state) if "mask" in inputs else state
-        with scoped(tape=tape, draws=self._draws, stream=None):
+        with scoped(tape=tape, draws=self._draws, stream=None, batch_first=False):
             result = self.cell(inputs["x"], given)
         if not isinstance(result, tuple) or len(result) != 2:
             raise TypeError(f"{type(self.cell).__name__}.forward must return (output, next_state)")

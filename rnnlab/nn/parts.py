@@ -1,11 +1,13 @@
 """What every container shares: named parts, and one way to call them."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch import nn
 
 from rnnlab.nn.cells.base import State
+from rnnlab.nn.scope import scoped
 
 Modules = Mapping[str, nn.Module] | Iterable[nn.Module]
 
@@ -73,6 +75,29 @@ def run_layer(
     x = inputs[0] if len(inputs) == 1 else inputs
     y, state = module(x, state=state, **{k: v for k, v in padding.items() if v is not None})
     return y, state
+
+
+class Container(nn.Module):
+    """A module over whole sequences, which is what its `layers` make it."""
+
+    layers: Parts
+
+    @property
+    def holds_recurrence(self) -> bool:
+        return any(map(holds_recurrence, self.layers))
+
+    @property
+    def batch_first(self) -> bool:
+        return any(getattr(layer, "batch_first", False) for layer in self.layers)
+
+    @property
+    def changes_steps(self) -> bool:
+        """Its output has other steps than its input, so the input's padding does not apply."""
+        return any(getattr(layer, "changes_steps", False) for layer in self.layers)
+
+    def in_own_layout(self) -> AbstractContextManager[None]:
+        """Tells samplers and locked dropout among the layers which axis is time."""
+        return scoped(batch_first=True) if self.batch_first else nullcontext()
 
 
 def is_batch_first(model: nn.Module) -> bool:

@@ -1,7 +1,7 @@
 """One call of a stream's model, made so that it can be made again."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +13,10 @@ from rnnlab.nn.parts import run_layer
 from rnnlab.nn.scope import scoped
 from rnnlab.nn.state import first_tensor
 from rnnlab.nn.tape import Tape
+from rnnlab.nn.window import CANNOT_REPLAY
+
+# Copying more for every chunk would make a sparse table's step cost as much as the table.
+MAX_COPIED_BUFFER = 1 << 16
 
 
 class StreamCall:
@@ -52,55 +56,58 @@ class StreamCall:
 
 
 class RepeatableCall(StreamCall):
-    """A call on flat tensors. A second one draws the same numbers, and changes no buffer."""
+    """A call on flat tensors. A second one runs as the first did, and leaves no mark."""
 
     results: TreeSpec
 
     def __init__(self, model: nn.Module, steps: int, seeds: list[Tensor], inputs: TreeSpec) -> None:
         super().__init__(model, steps, seeds)
         self.inputs = inputs
-        self._conditions: Any = None
+        self._first: _Conditions | None = None
+        self._large_buffers: list[tuple[Tensor, int]] = []
 
     def __call__(self, tensors: list[Any], cut: int) -> list[Tensor]:
         self._cut = cut
         state, (x, options) = self.inputs.unflatten(tensors)
         device, tape = tree_leaves(x)[0].device, Tape()
         with ExitStack() as stack:
-            if self._conditions is not None:
-                stack.enter_context(self._as_before(device))
+            if self._first is not None:
+                if any(buffer._version != version for buffer, version in self._large_buffers):
+                    raise RuntimeError(CANNOT_REPLAY.format("a large buffer has changed since"))
+                self.seeds = self.seeds[: self._seeds_before]
+                stack.callback(_Conditions(self.model, device).restore)
+                self._first.restore()
+                stack.enter_context(torch.autocast(device.type, *self._first.autocast))
             elif self.steps > 1:  # Only a longer chunk can be cut.
-                autocast = (
-                    torch.get_autocast_dtype(device.type),
-                    torch.is_autocast_enabled(device.type),
-                )
-                self._conditions = _generators(device), autocast
+                self._first = _Conditions(self.model, device)
             output, state = self.run(x, state[0] if state else None, options, tape)
+        if self._first is not None:
+            large = (b for b in self.model.buffers() if b.numel() > MAX_COPIED_BUFFER)
+            self._large_buffers = [(buffer, buffer._version) for buffer in large]
         leaves, self.results = tree_flatten((state, output, tape.terms()))
         return leaves
 
-    @contextmanager
-    def _as_before(self, device: torch.device) -> Iterator[None]:
-        generators, autocast = self._conditions
-        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
-        now, self.seeds = _generators(device), self.seeds[: self._seeds_before]
-        _set_generators(device, generators)
-        try:
-            with torch.autocast(device.type, *autocast):
-                yield
-        finally:
-            _set_generators(device, now)
-            for buffer, value in buffers:
-                buffer.data.copy_(value)
 
+class _Conditions:
+    """All that a call depends on beside its inputs and the weights."""
 
-def _generators(device: torch.device) -> list[Tensor]:
-    on_device = (
-        [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
-    )
-    return [torch.get_rng_state(), *on_device]
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        self.autocast = (
+            torch.get_autocast_dtype(device.type),
+            torch.is_autocast_enabled(device.type),
+        )
+        self._modes = [(module, module.training) for module in model.modules()]
+        self._buffers = [(b, b.clone()) for b in model.buffers() if b.numel() <= MAX_COPIED_BUFFER]
+        self._generators = [(torch.set_rng_state, torch.get_rng_state())]
+        if device.type != "cpu":
+            owner = torch.get_device_module(device)
+            restore = partial(owner.set_rng_state, device=device)
+            self._generators.append((restore, owner.get_rng_state(device)))
 
-
-def _set_generators(device: torch.device, states: list[Tensor]) -> None:
-    torch.set_rng_state(states[0])
-    for state in states[1:]:
-        torch.get_device_module(device).set_rng_state(state, device)
+    def restore(self) -> None:
+        for module, training in self._modes:
+            module.training = training
+        for buffer, value in self._buffers:
+            buffer.data.copy_(value)
+        for restore, state in self._generators:
+            restore(state)

@@ -22,7 +22,9 @@ class Sampler(nn.Module):
             return x
         sample = self.sample(x.detach(), *(parameter.detach() for parameter in more))
         if scope.tape is not None:
-            report({"log_probs": [self.log_prob(sample, x, *more).sum(dim=-1)]})
+            term = self.log_prob(sample, x, *more).sum(dim=-1)
+            term = term.flatten(2).sum(dim=2) if term.dim() > 2 else term
+            report({"log_probs": [term.t() if scope.batch_first else term]})
         return sample
 
     def sample(self, x: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ class _Scope(threading.local):
     """The `Tape` that collects log-probabilities and penalties."""
     draws: Any = None
     """Inside a step: the `Draws` of the sequence."""
+    batch_first: bool = False
+    """Inside a container: the layout of the sequences that its layers get."""
     stream: Any = None
     """Inside a `Stateful`: its `StreamCall`, which says where gradients stop."""
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from rnnlab.nn.cells.base import State
-from rnnlab.nn.padding import Lengths
-from rnnlab.nn.parts import Modules, Parts, holds_recurrence, run_layer, states_by_name
+from rnnlab.nn.padding import Lengths, zero_rows
+from rnnlab.nn.parts import Container, Modules, Parts, holds_recurrence, run_layer, states_by_name
 
 
-class Sequential(nn.Module):
+class Sequential(Container):
     """Feeds each layer's output to the next.
 
     If any layer holds recurrence, it is called as `Recurrent` is, and its state is a dict from
@@ -19,10 +19,6 @@ class Sequential(nn.Module):
     def __init__(self, layers: Modules) -> None:
         super().__init__()
         self.layers = Parts(layers)
-
-    @property
-    def holds_recurrence(self) -> bool:
-        return any(map(holds_recurrence, self.layers))
 
     def initial_state(self, batch_size: int) -> dict[str, State]:
         recurrent = (part for part in self.layers.named() if holds_recurrence(part[1]))
@@ -38,9 +34,17 @@ class Sequential(nn.Module):
     ) -> Any:
         layers, padding = self.layers.named(), {"mask": mask, "reset": reset, "lengths": lengths}
         before = states_by_name(state, (name for name, layer in layers if holds_recurrence(layer)))
-        after = {}
-        for name, layer in layers:
-            x, layer_state = run_layer(layer, x, state=before.get(name), **padding)
-            if holds_recurrence(layer):
-                after[name] = layer_state
+        after, nonzero = {}, None
+        with self.in_own_layout():
+            for name, layer in layers:
+                if getattr(layer, "mask_zero", False) and isinstance(x, Tensor):
+                    nonzero = ~zero_rows(x)
+                last = getattr(layer, "changes_steps", False)
+                if last and nonzero is not None:
+                    padding["mask"] = nonzero if mask is None else nonzero & mask
+                x, layer_state = run_layer(layer, x, state=before.get(name), **padding)
+                if holds_recurrence(layer):
+                    after[name] = layer_state
+                if last:  # The padding was that of the steps before this layer.
+                    padding, mask, nonzero = {}, None, None
         return (x, after) if after else x

@@ -69,7 +69,8 @@ def first_tensor(x: Any) -> Tensor:
     leaves = tree_leaves(x)
     for leaf in leaves:
         if not isinstance(leaf, Tensor) or leaf.dim() < 2:
-            raise ValueError(f"The input must be [time, batch, ...], got {_describe(leaf)}")
+            inside = "" if leaf is x else f" in a {type(x).__name__}"
+            raise ValueError(f"The input must be [time, batch, ...], got {_describe(leaf)}{inside}")
     if len({tuple(leaf.shape[:2]) for leaf in leaves}) != 1:
         shapes = [list(leaf.shape) for leaf in leaves]
         raise ValueError(f"The inputs must agree in [time, batch], got the shapes {shapes}")

@@ -109,6 +109,8 @@ class Stateful(nn.Module):
                 return y
         axis = int(is_batch_first(self.module))
         mask, reset = (None if flags is None else flags.unsqueeze(axis) for flags in (mask, reset))
+        if isinstance(x, Tensor) and x.layout != torch.strided:
+            x = SparseRows.from_sparse(x)
         if isinstance(x, SparseRows):
             x = replace(x, sizes=x.sizes.unsqueeze(axis))
         else:
@@ -126,7 +128,7 @@ class Stateful(nn.Module):
         stream = self._settled()
         if rows is None:
             self._stream = _Stream()
-        elif leaves := tree_leaves(stream.state):
+        elif leaves := [leaf for leaf in tree_leaves(stream.state) if leaf is not None]:
             chosen = torch.zeros(len(leaves[0]), dtype=torch.bool, device=leaves[0].device)
             chosen[rows if isinstance(rows, Tensor) else list(rows)] = True
             stream.forgotten = chosen if stream.forgotten is None else stream.forgotten | chosen
@@ -156,9 +158,7 @@ class Stateful(nn.Module):
         """
         stream = self._settled()
         if step is not None and step != stream.steps:
-            first = self._entry_from(step)
-            while stream.window.entries.pop() is not first:
-                pass
+            stream.window.expire(self._entry_from(step).steps.start)
             stream.steps = step
         stream.state, stream.follows, stream.forgotten = state, False, None
 
@@ -214,11 +214,6 @@ class Stateful(nn.Module):
 
         if stream.window.weights_changed():
             stream.window.expire()
-            stream.state = (
-                tree_map_only(Tensor, Tensor.detach, stream.state)
-                if stream.follows
-                else stream.state
-            )
             stream.seeds = []
         seeds = stream.seeds if len(like) == 1 else []  # Steps share a mask; a chunk has its own.
         if self.training and torch.is_grad_enabled():
@@ -242,7 +237,7 @@ class Stateful(nn.Module):
         cut = max(0, steps - (self.rho or steps))
         chunk = Chunk(call, inputs, len(tree_leaves(state)), cut, stream.window.log)
         span = range(stream.steps, stream.steps + steps)
-        entry = Entry(chunk, span, inputs, stream.follows, (structure, call.results))
+        entry = Entry(chunk, span, inputs, (structure, call.results))
         stream.window.add(entry, self.rho)
         stream.state, y, terms = entry.unflattened()
         report({"penalties": [term[cut:] for term in terms.get("penalties", ())]})

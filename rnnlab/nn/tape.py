@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from rnnlab.nn.scope import scope
+from rnnlab.nn.scope import scope, scoped
 
 Terms = Mapping[str, Sequence[Tensor]]
 
@@ -80,7 +80,7 @@ def rearranged(change: Callable[[Tensor], Tensor]) -> Iterator[None]:
     if scope.tape is None:
         yield
         return
-    with Tape() as inner:
+    with Tape() as inner, scoped(batch_first=False):
         yield
     report(inner.terms(change))
 

@@ -46,8 +46,11 @@ class VecsToVecs(nn.Module):
                 raise ValueError(f"{name} must be one of {', '.join(FORMATS)}; got {value!r}")
         if input_size is not None and input_size < 1:
             raise ValueError(f"input_size must be positive, got {input_size}")
-        if holds_recurrence(module):
-            raise TypeError("VecsToVecs treats steps as independent, so it cannot hold recurrence")
+        if holds_recurrence(module) or any(hasattr(m, "draw_once") for m in module.modules()):
+            raise TypeError(
+                "VecsToVecs treats steps as independent, so it cannot hold recurrence, or a mask "
+                "that is locked through time"
+            )
         self.module = module
         self.input_format = input_format
         self.output_format = output_format

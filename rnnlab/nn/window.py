@@ -10,15 +10,19 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import TreeSpec
 
-_ACCUMULATE = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+from rnnlab.nn.feedback import Feedback, leaves_of
 
+CANNOT_REPLAY = (
+    "The window starts inside an earlier chunk, which cannot be run again: {}. "
+    "Make `rho` a multiple of the chunks' length."
+)
 TOO_OLD = (
     "A gradient reached an output that is no longer in the stream's window: it is more than `rho` "
     "steps old, or the weights have changed since. Take the loss on later outputs, or raise `rho`."
@@ -42,11 +46,17 @@ def too_old(output: Tensor) -> Tensor:
 
 
 class BackwardLog:
-    """Whether a backward pass has run, and the values that its weights had then."""
+    """What a window's links share: whether a backward pass has run, and with which weights."""
 
     def __init__(self) -> None:
         self.ran = False
+        self.paused = False
+        """While set, the links pass no gradient on."""
+        self.since = torch.autograd._get_sequence_nr()
         self._values: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def owns(self, node: Any) -> bool:
+        return getattr(node, "log", None) is self
 
     def note(self, weights: Iterable[Tensor]) -> None:
         self.ran = True
@@ -77,12 +87,8 @@ class Chunk:
     ) -> None:
         self.run: Any = run
         self.log = log
-        self.inputs = [
-            tensor.detach().requires_grad_(
-                tensor.is_floating_point() if i < states else tensor.requires_grad
-            )
-            for i, tensor in enumerate(inputs)
-        ]
+        self.inputs = [_own_leaf(tensor, is_state=i < states) for i, tensor in enumerate(inputs)]
+        self.feedback = [Feedback.of(tensor, log.owns, log.since) for tensor in inputs]
         self.cut = cut
         self.results: list[Tensor]
         self._leaves: list[Tensor]
@@ -91,19 +97,23 @@ class Chunk:
         self.weights = [leaf for leaf in self._leaves if id(leaf) not in own]
         self.versions = [weight._version for weight in self.weights]
         self.state_grads: list[Tensor | None] = [None] * states
-        self.passes_state_grad = True
+
+    @property
+    def is_live(self) -> bool:
+        return self.run is not None
 
     def weights_changed(self) -> bool:
         return self.versions != [weight._version for weight in self.weights]
 
     def expire(self) -> None:
         self.run = None
-        self.inputs, self.results, self.weights, self._leaves, self.state_grads = [], [], [], [], []
+        self.inputs, self.results, self.weights, self._leaves = [], [], [], []
+        self.feedback, self.state_grads = [], []
 
     def backward(self, grads: Sequence[Tensor | None]) -> list[Tensor | None] | None:
-        """The gradients of the inputs and then of the weights, or None if there are none."""
+        """The gradients of the link's sources, or None if there are none."""
         seeds = {i: grad for i, grad in enumerate(grads) if grad is not None}
-        if self.run is None or self.weights_changed():
+        if not self.is_live or self.weights_changed():
             if any(grad.any() for grad in seeds.values()):
                 raise RuntimeError(TOO_OLD)
             return None
@@ -118,39 +128,63 @@ class Chunk:
                 outputs, self._leaves, list(seeds.values()), retain_graph=True, allow_unused=True
             )
         by_leaf = dict(zip(map(id, self._leaves), found, strict=True))
-        results = [by_leaf.get(id(tensor)) for tensor in (*self.inputs, *self.weights)]
-        for i, (total, grad) in enumerate(zip(self.state_grads, results, strict=False)):
+        of_inputs = [by_leaf.get(id(tensor)) for tensor in self.inputs]
+        of_weights = [by_leaf.get(id(weight)) for weight in self.weights]
+        for i, (total, grad) in enumerate(zip(self.state_grads, of_inputs, strict=False)):
             if grad is not None:
                 self.state_grads[i] = grad.clone() if total is None else total + grad
-            results[i] = grad if self.passes_state_grad else None
-        pairs = zip(self.weights, results[len(self.inputs) :], strict=True)
+        pairs = zip(self.weights, of_weights, strict=True)
         self.log.note(weight for weight, grad in pairs if grad is not None and not grad.is_sparse)
-        return results
+        passed = map(self._passed_back, self.feedback, of_inputs)
+        return [*chain.from_iterable(passed), *of_weights]
+
+    def _passed_back(self, feedback: Feedback | None, grad: Tensor | None) -> list[Tensor | None]:
+        """An input's gradient goes to the calls that it came from, if they are in the window."""
+        if feedback is None:
+            return [grad]
+        wanted = [_chunk_of(edge).is_live for edge in feedback.results]
+        wanted += [True] * len(feedback.leaves)
+        self.log.paused = True
+        try:
+            with _without_hooks(feedback.leaves):
+                grads = feedback.gradients(grad if any(wanted) else None)
+        finally:
+            self.log.paused = False
+        return [each if keep else None for each, keep in zip(grads, wanted, strict=True)]
 
     def _build(self) -> None:
         self.results = self.run(self.inputs, self.cut)
-        self._leaves = _leaves(self.results)
+        self._leaves = leaves_of(self.results)
+        self._result_versions = [result._version for result in self.results]
         self._built_cut = self.cut
 
     def _replay(self) -> None:
         """The window has come to start inside this chunk, so its graph is built again."""
-        before = self.results
+        before, versions = self.results, self._result_versions
         with torch.enable_grad():
             self._build()
-        for old, new in zip(before, self.results, strict=True):
-            # The margin is for rounding: the parts of a cut sequence may run on other back ends.
-            if (new.double() - old.double()).norm() > 0.02 * old.double().norm():
+        for old, new, version in zip(before, self.results, versions, strict=True):
+            # The parts of a cut sequence may run on other back ends, which round differently.
+            margin = torch.finfo(old.dtype).eps ** (1 / 3) if old.is_floating_point() else 0
+            difference = (new.double() - old.double()).norm()
+            if old._version == version and difference > margin * old.double().norm():
                 self.expire()
-                raise RuntimeError(
-                    "The window starts inside an earlier chunk, and running that chunk again gave "
-                    "other results. Make `rho` a multiple of the chunks' length."
-                )
+                raise RuntimeError(CANNOT_REPLAY.format("its input or the model has changed"))
+
+
+def _own_leaf(tensor: Tensor, is_state: bool) -> Tensor:
+    leaf = tensor.clone() if tensor.is_inference() else tensor.detach()
+    return leaf.requires_grad_(tensor.is_floating_point() if is_state else tensor.requires_grad)
+
+
+def _chunk_of(edge: Any) -> Chunk:
+    return edge.node.chunk
 
 
 class _Link(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, chunk: Chunk, *sources: Tensor) -> tuple[Tensor, ...]:
-        ctx.chunk, ctx.count = chunk, len(sources)
+    def forward(ctx: Any, chunk: Chunk, *sources: Tensor | None) -> tuple[Tensor, ...]:
+        ctx.chunk, ctx.log, ctx.count = chunk, chunk.log, len(sources)
         ctx.set_materialize_grads(False)
         results = [result.detach() for result in chunk.results]
         pairs = zip(results, chunk.results, strict=True)
@@ -161,7 +195,8 @@ class _Link(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("A Stateful has no second derivative; pass the state by hand")
-        return None, *(ctx.chunk.backward(grads) or [None] * ctx.count)
+        found = None if ctx.log.paused else ctx.chunk.backward(grads)
+        return None, *(found or [None] * ctx.count)
 
 
 @dataclass
@@ -171,18 +206,9 @@ class Entry:
     chunk: Chunk
     steps: range
     inputs: list[Tensor]
-    follows: bool
-    """Its state is the previous entry's, rather than one that the caller set."""
     structures: tuple[TreeSpec, TreeSpec]
     """Of `(state, inputs)` and of `(state, output, terms)`."""
     results: Sequence[Tensor] = ()
-
-    def link(self, previous: "Entry | None") -> None:
-        if self.follows:
-            count = len(self.chunk.state_grads)
-            state = [s.detach() for s in self.inputs[:count]]
-            self.inputs[:count] = previous.results[:count] if previous else state
-        self.results = _Link.apply(self.chunk, *self.inputs, *self.chunk.weights)
 
     def unflattened(self) -> tuple[Any, Any, Any]:
         return self.structures[1].unflatten(self.results)
@@ -192,52 +218,50 @@ class Window:
     def __init__(self) -> None:
         self.entries: deque[Entry] = deque()
         self.log = BackwardLog()
+        self._by_chunk: dict[Chunk, Entry] = {}
         self._dead_links = 0
 
     def add(self, entry: Entry, rho: int | None) -> None:
         self.slide(entry.steps.stop, rho)
         # A dead link may lead to a part of the caller's graph that a backward pass has freed.
         if self._dead_links and (self.log.ran or self._dead_links >= len(self.entries)):
-            for previous, each in pairwise([None, *self.entries]):
-                each.link(previous)  # type: ignore[union-attr]
+            for each in self.entries:
+                self._link(each)
             self._dead_links, self.log.ran = 0, False
-        entry.link(self.entries[-1] if self.entries else None)
+        self._link(entry)
         self.entries.append(entry)
+        self._by_chunk[entry.chunk] = entry
+
+    def _link(self, entry: Entry) -> None:
+        sources: list[Tensor | None] = []
+        for tensor, feedback in zip(entry.inputs, entry.chunk.feedback, strict=True):
+            for edge in feedback.results if feedback else ():
+                origin = self._by_chunk.get(_chunk_of(edge))
+                sources.append(origin.results[edge.output_nr] if origin else None)
+            sources += feedback.leaves if feedback else [tensor]
+        entry.results = _Link.apply(entry.chunk, *sources, *entry.chunk.weights)
 
     def slide(self, now: int, rho: int | None) -> None:
         """Drops whatever lies more than `rho` steps before step `now`."""
         while rho is not None and self.entries and self.entries[0].steps.stop <= now - rho:
-            self.entries.popleft().chunk.expire()
+            self._drop(self.entries.popleft())
             self._dead_links += 1
-            if self.entries and self.entries[0].follows:
-                self.entries[0].chunk.passes_state_grad = False
         if rho is not None and self.entries:
             oldest = self.entries[0]
             oldest.chunk.cut = max(oldest.chunk.cut, now - rho - oldest.steps.start)
 
     def weights_changed(self) -> bool:
-        return self.log.saw_change() or (
-            bool(self.entries) and self.entries[-1].chunk.weights_changed()
-        )
+        newest = self.entries[-1].chunk if self.entries else None
+        return self.log.saw_change() or (newest is not None and newest.weights_changed())
 
-    def expire(self) -> None:
-        while self.entries:
-            self.entries.pop().chunk.expire()
+    def expire(self, start: int = 0) -> None:
+        """Drops the calls from step `start` on."""
+        while self.entries and self.entries[-1].steps.start >= start:
+            self._drop(self.entries.pop())
 
-
-def _leaves(results: Sequence[Tensor]) -> list[Tensor]:
-    """Every tensor that a gradient of `results` can end in: parameters, and whatever else."""
-    found = {id(result): result for result in results if result.is_leaf and result.requires_grad}
-    pending: list[Any] = [result.grad_fn for result in results]
-    seen = {None}
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen.add(node)
-            pending += [source for source, _ in node.next_functions]
-            if type(node) is _ACCUMULATE:
-                found[id(node.variable)] = node.variable
-    return list(found.values())
+    def _drop(self, entry: Entry) -> None:
+        del self._by_chunk[entry.chunk]
+        entry.chunk.expire()
 
 
 @contextmanager

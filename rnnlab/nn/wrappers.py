@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from rnnlab.nn.cells.base import Cell, ClassicCell, State, optionally
 from rnnlab.nn.cells.gru import MinGRUCell
 from rnnlab.nn.draws import drawn
+from rnnlab.nn.scope import scope
 from rnnlab.nn.stack import MultiRNNCell
 from rnnlab.nn.state import conform
 from rnnlab.nn.weights import matching
@@ -47,6 +49,15 @@ class Residual(Wrapper):
         return output + x, state
 
 
+class _DistinctDropout(TorchFunctionMode):
+    """In evaluation dropout returns its input, which would make an output pass for the state."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_dropout = "dropout" in getattr(func, "__name__", "")
+        return result.view_as(result) if is_dropout and args and result is args[0] else result
+
+
 class Zoneout(Wrapper):
     """Each unit of the state keeps its old value with probability `p` (Krueger et al., 2017).
 
@@ -63,7 +74,8 @@ class Zoneout(Wrapper):
             raise ValueError(f"p has {len(self.p)} numbers, but the state has {count} tensors")
 
     def forward(self, x: Any, state: State) -> tuple[Any, State]:
-        output, after = self.cell(x, state)
+        with _DistinctDropout():
+            output, after = self.cell(x, conform(state, state))
         leaves, structure = tree_flatten(after)
         floats = [i for i, leaf in enumerate(leaves) if leaf.is_floating_point()]
         before, mixed = tree_leaves(conform(state, after)), list(leaves)
@@ -78,7 +90,7 @@ class Zoneout(Wrapper):
 
 
 class LockedDropout(nn.Module):
-    """Dropout for use inside a cell or a stack, with one mask for all the steps of a sequence."""
+    """Dropout with one mask for all the steps of a sequence: inside a cell, or between layers."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
@@ -88,7 +100,12 @@ class LockedDropout(nn.Module):
         return _keep_mask(uniform(x), self.p)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * drawn(self, x) if self.training and self.p else x
+        if not self.p:
+            return x
+        if not self.training:
+            return x.view_as(x)  # As in training, the result is not the input; see `Zoneout`.
+        between_layers = scope.draws is None and x.dim() > 2
+        return x * drawn(self, x.narrow(int(scope.batch_first), 0, 1) if between_layers else x)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"

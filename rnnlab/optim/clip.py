@@ -17,7 +17,7 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """As `torch.nn.utils.clip_grad_norm_` would if every gradient were dense. Returns the norm."""
-    dense, sparse_values = [], []
+    dense, sparse = [], []
     for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
         if parameter.grad is None:
             continue
@@ -25,12 +25,16 @@ def clip_grad_norm_(
             dense.append(parameter)
         elif parameter.grad._nnz():
             parameter.grad = merge_rows(parameter.grad)
-            sparse_values.append(parameter.grad._values())
+            sparse.append((parameter, parameter.grad))
     gradients = [parameter.grad for parameter in dense if parameter.grad is not None]
     norm = torch.nn.utils.get_total_norm(
-        gradients + sparse_values, norm_type, error_if_nonfinite, foreach
+        gradients + [grad._values() for _, grad in sparse], norm_type, error_if_nonfinite, foreach
     )
     torch.nn.utils.clip_grads_with_norm_(dense, max_norm, norm, foreach)
-    for values in sparse_values:
-        values.mul_((max_norm / (norm + 1e-6)).clamp(max=1.0).to(values.device))
+    scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+    for parameter, grad in sparse:  # Not in place: autograd may give two tables the same values.
+        values = grad._values() * scale.to(grad.device)
+        parameter.grad = torch.sparse_coo_tensor(
+            grad._indices(), values, grad.shape, is_coalesced=True, check_invariants=False
+        )
     return norm

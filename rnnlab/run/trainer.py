@@ -60,6 +60,7 @@ def lightning() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec.*")  # Lightning's own use of PyTorch
+            warnings.filterwarnings("ignore", "ReduceLROnPlateau cond")  # before any validation
             yield
     except MisconfigurationException as error:
         raise ConfigError(f"trainer: {error}") from error

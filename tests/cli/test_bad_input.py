@@ -105,8 +105,8 @@ def test_a_bad_command(cli, line, message):
     [
         ("-m optimizer.lrr=1,2", "optimizer.lrr: unknown key"),
         (
-            "trainer.max_steps=null trainer.max_time=00:00:00:05 scheduler.type=cosine_annealing_lr",
-            "scheduler.T_max: this key is required",
+            "trainer.max_steps=null trainer.max_time=00:00:00:05 scheduler.type=linear_lr",
+            "scheduler.total_iters: this key is required",
         ),
     ],
 )

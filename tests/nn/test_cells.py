@@ -122,3 +122,18 @@ def test_weight_dropout_trains_the_raw_weight_through_one_mask(backend):
     assert_close(run(cell.eval(), x), run(cell.cell, x))
     with pytest.raises(ValueError, match=r"'weight_hh' matches no parameter.*gates.weight"):
         nn.WeightDropout(nn.MinGRUCell(2, 2))
+
+
+@pytest.mark.parametrize("dropout", [torch.nn.Dropout(1e-9), nn.LockedDropout(1e-9)])
+def test_zoneout_treats_an_output_alike_in_both_modes(dropout):
+    cell, x = nn.Zoneout(nn.MultiRNNCell([nn.GRUCell(3, 4), dropout]), 1), torch.randn(3, 2, 3)
+    assert_close(run(cell.train(), x), run(cell.eval(), x))
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_locked_dropout_between_layers(batch_first):
+    model = nn.Sequential(
+        [nn.Recurrent(nn.GRUCell(3, 50), "eager", batch_first), nn.LockedDropout()]
+    )
+    dropped = (model(torch.randn(4, 4, 3))[0] == 0).movedim(int(batch_first), 0)
+    assert (dropped == dropped[0]).all() and not torch.equal(dropped[0, 0], dropped[0, 1])

@@ -109,3 +109,20 @@ def test_mask_zero_zeroes_even_a_learned_state():
 def test_bad_lengths_are_named(lengths, message):
     with pytest.raises(ValueError, match=message):
         gru()(sequence(4, 2, 5), lengths=lengths)
+
+
+def test_padding_reaches_the_last_step_and_no_further():
+    encoder, after = gru("eager", mask_zero=True), nn.Recurrent(nn.GRUCell(19, 2).double(), "eager")
+    decoder, x = (
+        nn.RecurrentDecoder(nn.GRUCell(19, 19).double(), 5, "eager"),
+        torch.randn(5, 2, 5).double(),
+    )
+    model = nn.Sequential([encoder, nn.LastStep(), decoder, after])
+    expected = model(x[:2, 1:])[0]
+    assert_close(model(x, lengths=[5, 2])[0][:, 1:], expected)
+    x[2:, 1] = 0
+    assert_close(model(x)[0][:, 1:], expected)
+
+    layers = dict(zip("abcd", model.layers, strict=True))
+    with pytest.raises(nn.GraphError, match="padding may not fit the steps after 'b'"):
+        nn.Graph("x", layers, {"y": "d(c(b(a(x))))"}, "y")(x, lengths=[5, 2])

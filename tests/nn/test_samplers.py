@@ -91,3 +91,12 @@ def test_a_stream_rewards_the_steps_in_its_window():
     stream.eval().step(p[0])
     with pytest.raises(RuntimeError, match="Nothing was sampled"):
         stream.reinforce(reward)
+
+
+def test_a_reward_goes_to_its_row_in_a_batch_first_model():
+    rnn = nn.Recurrent(nn.GRUCell(2, 2), "eager", batch_first=True)
+    model, x = nn.Sequential([rnn, torch.nn.Sigmoid(), nn.BernoulliSampler()]), sequence(3, 3, 2)
+    with nn.Tape() as tape:
+        model.double()(x)
+    tape.reinforce(torch.tensor([1.0, 0, 0])).backward()
+    assert x.grad[0].all() and not x.grad[1:].any()

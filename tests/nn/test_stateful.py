@@ -239,3 +239,72 @@ def test_batch_first_and_sparse_inputs():
 def test_a_model_that_reads_ahead_is_refused():
     with pytest.raises(ValueError, match="Bidirectional reads later steps"):
         nn.Stateful(nn.Bidirectional(small(), small()))
+
+
+@pytest.mark.parametrize("rho", [1, 3, 20])
+def test_a_stream_fed_its_own_outputs_and_states(rho):
+    """The way back holds a weight that the model uses too, and a tensor from outside."""
+    model, context, start = small(), sequence(2, 5), sequence(2, 5)
+
+    def fed_back(y, h):
+        return y.tanh() @ model.cell.weight_ih[:4] + context, 0.9 * h
+
+    stream, x = nn.Stateful(model, rho), start
+    for _ in range(9):
+        y = stream.step(x)
+        x, h = fed_back(y, stream.get_state())
+        stream.set_state(h)
+
+    x, h = start, None
+    for t in range(9):
+        expected, h = model(x[None], h)
+        expected, h = (expected[0], h) if t >= 9 - rho else (expected[0].detach(), h.detach())
+        x, h = fed_back(expected, h)
+    assert_close(*(gradients(out.sum(), model, context, start) for out in (y, expected)))
+
+
+def test_feedback_keeps_no_old_call_alive():
+    stream, y = nn.Stateful(nn.Recurrent(nn.GRUCell(3, 3), "eager"), rho=4), torch.ones(2, 3)
+    gc.collect()
+    for _ in range(100):
+        y = stream.step(y.sin())
+        stream.set_state(stream.get_state().clamp(-0.5, 0.5))
+    assert sum(type(item).__name__ == "Chunk" for item in gc.get_objects()) <= 16
+
+
+def test_a_state_set_from_before_an_update_carries_no_gradient():
+    model, x = small(), sequence(3, 2, 5)
+    stream, optimizer = nn.Stateful(model, rho=4), torch.optim.SGD(model.parameters(), 0.1)
+    stream(x).sum().backward()
+    optimizer.step()
+    stream.set_state(state := stream.get_state().clamp(-0.1, 0.1))
+    expected = gradients(model(x, state.detach())[0].sum(), model)
+    assert_close(gradients(stream(x).sum(), model), expected)
+
+
+def test_a_chunk_runs_again_with_the_buffers_and_modes_that_it_had():
+    table = nn.IndexLinear(4, 5, normalize=True, std=1).double()
+    model = nn.Sequential([table, torch.nn.Dropout(0.3), small()])
+    keys, values = torch.randint(4, (8, 2, 3)), torch.rand(8, 2, 3).double().cumsum(0)
+    first, second = (
+        nn.SparseRows.from_lists(*part) for part in zip(keys.split(4), values.split(4), strict=True)
+    )
+    twin = copy.deepcopy(model)
+
+    torch.manual_seed(0)
+    stream = nn.Stateful(model, rho=6)
+    y = torch.cat([stream(first), stream(second)])
+    actual = gradients(y[2:].sum(), stream.eval())
+    torch.manual_seed(0)
+    inputs = torch.cat([twin.layers[1](twin.layers[0](rows)) for rows in (first, second)])
+    assert_close(actual, gradients(truncated(twin.layers[2], inputs, 6).sum(), twin))
+    assert_close(table.running_max, twin.layers[0].running_max)
+    assert not model.training
+
+
+def test_forgetting_before_the_first_step_and_training_after_inference():
+    stream, x = nn.Stateful(small()), sequence(2, 2, 5)
+    stream.forget([0])
+    with torch.inference_mode():
+        stream.step(x[0])
+    assert_close(stream.step(x[1]), stream.module(x)[0][1])

@@ -362,3 +362,11 @@ def test_updating_in_backward_equals_a_step(
     assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=1e-12)
     model(rows).sum().backward()
     assert model[0].weight.grad is not None
+
+
+def test_tables_whose_gradients_share_memory_are_clipped_once():
+    a, b = (torch.nn.Embedding(9, 4, sparse=True) for _ in range(2))
+    ((a(torch.tensor([7])) + b(torch.tensor([2]))) * torch.full((1, 4), 9.0)).sum().backward()
+    optim.clip_grad_norm_([a.weight, b.weight], 1.0)
+    norm = torch.cat([a.weight.grad.to_dense(), b.weight.grad.to_dense()]).norm()
+    torch.testing.assert_close(norm, torch.tensor(1.0))

@@ -22,7 +22,7 @@ from rnnlab.nn.graph.expression import (
 from rnnlab.nn.graph.observers import current_observer
 from rnnlab.nn.graph.wiring import order_nodes
 from rnnlab.nn.padding import Lengths
-from rnnlab.nn.parts import Parts, holds_recurrence, run_layer, states_by_name
+from rnnlab.nn.parts import Container, Parts, holds_recurrence, run_layer, states_by_name
 
 Names = str | Sequence[str]
 
@@ -80,7 +80,7 @@ class Equations(nn.Module):
         return "\n".join(f"{key} = {text}" for key, text in self.nodes.items())
 
 
-class Graph(Equations):
+class Graph(Equations, Container):
     """A module given as named equations over its inputs and `layers`.
 
     Nodes may stand in any order. Calling a layer twice shares its weights. `outputs` is a name,
@@ -104,10 +104,6 @@ class Graph(Equations):
     ) -> None:
         super().__init__(as_names(inputs), layers, nodes or {}, outputs)
         self.input_names = as_names(inputs)
-
-    @property
-    def holds_recurrence(self) -> bool:
-        return any(map(holds_recurrence, self.layers))
 
     def forward(
         self,
@@ -138,13 +134,21 @@ class Graph(Equations):
             layer = self.layers[name]
             if not holds_recurrence(layer):
                 return layer(*operands)
+            earlier = [n for n in calls if getattr(self.layers[n], "changes_steps", False)]
+            padded = any(flags is not None for flags in (mask, reset, lengths))
+            if earlier and padded and not getattr(layer, "changes_steps", False):
+                raise ValueError(
+                    f"the padding may not fit the steps after {earlier[0]!r}; put that layer and "
+                    f"{name!r} in a sequential"
+                )
             key = _state_key(name, calls)
             y, after[key] = run_layer(
                 layer, *operands, state=before.get(key), mask=mask, reset=reset, lengths=lengths
             )
             return y
 
-        y = self._evaluate(dict(zip(self.input_names, inputs, strict=True)), call_layer)
+        with self.in_own_layout():
+            y = self._evaluate(dict(zip(self.input_names, inputs, strict=True)), call_layer)
         return (y, after) if after else y
 
     def initial_state(self, batch_size: int) -> dict[str, State]:
