@@ -214,10 +214,17 @@ def _pad(operation: Any, x: Tensor, widths: Sequence[int], value: float = 0) -> 
     return x
 
 
+def _small_products(operation: Any, a: Tensor, b: Tensor) -> Any:
+    """Products of two varying tensors, such as attention over a few slots, written out."""
+    terms = a[0].numel() * b.shape[2]
+    return (a[..., None] * b[:, None]).sum(dim=2) if terms <= 1 << 14 else NotImplemented
+
+
 # Ours, where PyTorch's own decomposition ends in operations that a kernel does not have.
 _RULES: dict[Any, Callable[..., Any]] = {
     aten.add: _without_alpha,
     aten.amin: lambda operation, x, *args: -(-x).amax(*args),
+    aten.bmm: _small_products,
     aten.clamp: _clamp,
     aten.constant_pad_nd: _pad,
     aten.linalg_vector_norm: _norm,

@@ -12,7 +12,7 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.graph import Trace, same_program
 from rnnlab.compiler.plan import Plan
 from rnnlab.compiler.record import own_autograd
-from rnnlab.compiler.rewrite import merge_products, split_products
+from rnnlab.compiler.rewrite import expose_products, merge_products, split_products
 from rnnlab.compiler.single_step import StepKernel
 from rnnlab.compiler.trace import Call, trace_step
 from rnnlab.compiler.watch import Watch
@@ -88,6 +88,7 @@ def _trace_twice(call: Call, batch: int) -> Trace:
 
 
 def _rewritten(trace: Trace) -> Trace:
+    expose_products(trace)
     split_products(trace)
     merge_products(trace)
     return trace

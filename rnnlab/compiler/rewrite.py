@@ -1,14 +1,85 @@
-"""Passes that reshape a step's matrix products, so that more of them can leave the loop."""
+"""Passes on a step's matrix products, so that more of them can leave the loop or fuse in it."""
 
 import operator
 from collections import defaultdict
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from rnnlab.compiler.graph import Spec, Trace, spec
-from rnnlab.compiler.operations import aten
+from rnnlab.compiler.operations import MOVEMENTS, aten, family
 from rnnlab.compiler.schedule import find_cycles
+
+# Each head is a product of its own, and a piece of every row that it feeds.
+MAX_HEADS = 8
+
+
+def expose_products(trace: Trace) -> None:
+    """Writes other linear maps of a row as `row @ weight`, the one form that a kernel has."""
+    varying = trace.varying()
+    on_cycle = {node for nodes in find_cycles(trace) if nodes[1:] for node in nodes}
+    for node in filter(on_cycle.__contains__, trace.operations()):
+        sources = [source in varying for source in node.all_input_nodes]
+        with trace.graph.inserting_before(node):
+            if node.target is aten.mm.default and sources == [False, True]:
+                _replace(node, _transposed_product(node))
+            elif (
+                node.target is aten.bmm.default
+                and sources == [True, False]
+                and _has_heads(trace, node)
+            ):
+                _replace(node, _product_by_head(node))
+            elif node.target is aten.cumsum.default and _along_rows(node):
+                _replace(node, _triangular_product(node))
+
+
+def _transposed_product(node: Node) -> Node:
+    weight, x = (
+        _add(node, aten.t.default, (n,), spec(n).shape[::-1]) for n in node.all_input_nodes
+    )
+    product = _add(node, aten.mm.default, (x, weight), spec(node).shape[::-1])
+    return _add(node, aten.t.default, (product,), spec(node).shape)
+
+
+def _has_heads(trace: Trace, product: Node) -> bool:
+    """Whether the weight has a matrix for each head, rather than one repeated for each row."""
+    weight = product.all_input_nodes[1]
+    while family(weight.target) in MOVEMENTS and len(weight.all_input_nodes) == 1:
+        (source,) = weight.all_input_nodes
+        if weight.target is aten.expand.default and spec(weight).shape != spec(source).shape:
+            return False
+        weight = source
+    return weight not in trace.arguments and spec(product).shape[0] <= MAX_HEADS
+
+
+def _product_by_head(node: Node) -> Node:
+    def head(i: int) -> Node:
+        pair = (
+            _add(node, aten.select.int, (n, 0, i), spec(n).shape[1:]) for n in node.all_input_nodes
+        )
+        return _add(node, aten.mm.default, tuple(pair), spec(node).shape[1:])
+
+    heads = list(map(head, range(spec(node).shape[0])))
+    return _add(node, aten.stack.default, (heads,), spec(node).shape)
+
+
+def _along_rows(cumsum: Node) -> bool:
+    shape, dtype = spec(cumsum.all_input_nodes[0])
+    return (
+        len(shape) == 2
+        and cumsum.args[1] in (1, -1)
+        and dtype.is_floating_point
+        and not cumsum.kwargs
+    )
+
+
+def _triangular_product(node: Node) -> Node:
+    square = (spec(node).shape[1],) * 2
+    ones = _add(node, aten.full.default, (list(square), 1), square)
+    ones.kwargs = {"dtype": spec(node).dtype, "device": torch.device("cpu")}
+    weight = _add(node, aten.triu.default, (ones,), square)
+    return _add(node, aten.mm.default, (node.args[0], weight), spec(node).shape)
 
 
 def split_products(trace: Trace) -> None:

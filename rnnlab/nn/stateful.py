@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import is_
 from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from rnnlab.compiler.modes import active_mode
 from rnnlab.nn.cells.base import Cell, State, check_sizes
@@ -263,10 +264,9 @@ class Stateful(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         stream = self._settled()
-        moved = tree_map_only(Tensor, fn, (stream.state, stream.forgotten))
-        if any(
-            tree_leaves(tree_map(lambda a, b: a is not b, moved, (stream.state, stream.forgotten)))
-        ):
+        held = stream.state, stream.forgotten
+        moved = tree_map_only(Tensor, fn, held)
+        if not all(map(is_, tree_leaves(moved), tree_leaves(held))):
             stream.state, stream.forgotten = moved
             self.detach()
         return super()._apply(fn, recurse)

@@ -91,7 +91,18 @@ MOVEMENTS = {
     "outer": lambda h: (h[:, :2, None] * h[:, None, 2:5]).flatten(1),
 }
 
+HEADS = torch.linspace(-1, 1, 18, dtype=torch.float64).view(2, 3, 3)
+SQUARE = torch.outer(W, W.cos())
+
+PRODUCTS = {
+    "einsum": lambda h: torch.einsum("bhi,hij->bhj", h.view(-1, 2, 3), HEADS).flatten(1),
+    "weight_first": lambda h: (SQUARE @ h.T).T,
+    "cumsum": lambda h: h.softmax(1).cumsum(1),
+    "attention": lambda h: (h[:, None, :2].softmax(2) @ h.view(-1, 2, 3))[:, 0].repeat(1, 2),
+}
+
 GROUPS = {
+    "products": PRODUCTS,
     "activations": ACTIVATIONS,
     "arithmetic": ARITHMETIC,
     "selections": SELECTIONS,
@@ -151,7 +162,7 @@ def test_every_function_of_the_equations_fuses(name):
 
 UNFUSABLE = {
     "sort": (lambda h: h.sort(1).values, "sort has no kernel"),
-    "cumsum": (lambda h: h.cumsum(1).tanh(), "cumsum"),
+    "cumprod": (lambda h: h.cumprod(1).tanh(), "cumprod"),
     "batch_mean": (lambda h: h - h.mean(0), "mixes the rows"),
     "batch_softmax": (lambda h: h.softmax(0), "mixes the rows"),
     "batch_roll": (lambda h: h.roll(1, 0), "between the rows"),
@@ -183,3 +194,11 @@ def test_the_line_or_node_at_fault_is_named():
     layers = {"mix": torch.nn.Softmax(dim=0)}
     cell = nn.GraphCell({"h": 6}, layers, {"y": "mix(x + h)"}, next={"h": "y"}, outputs="y")
     assert "(node 'y')" in nn.Recurrent(cell).explain(sequence(3, 2, 6)).reason
+
+
+@pytest.mark.parametrize("batch", [1, 2, 7, 9])
+def test_a_weight_that_pytorch_repeats_for_each_row_is_not_taken_for_heads(batch):
+    cell = FunctionCell(
+        lambda h: (HEADS[0] @ h.view(-1, 3, 2)).mT.matmul(HEADS[1]).flatten(1).tanh()
+    )
+    assert_agrees(nn.Recurrent(cell), sequence(3, batch, 6))

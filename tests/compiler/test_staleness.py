@@ -210,7 +210,7 @@ def test_second_backward_is_right_and_double_backward_is_an_error():
 
 
 def test_double_backward_is_right_where_loops_run_in_pytorch():
-    cell = nn.MultiRNNCell([torch.nn.Linear(3, 6), FunctionCell(lambda h: h.cumsum(1).tanh())])
+    cell = nn.MultiRNNCell([torch.nn.Linear(3, 6), FunctionCell(lambda h: h.cumprod(1).tanh())])
     layer = nn.Recurrent(cell.double())
     assert torch.autograd.gradgradcheck(lambda x: layer(x)[0], [sequence(3, 2, 3)], fast_mode=True)
 
