@@ -7,14 +7,16 @@ from typing import Any
 
 
 class _Scope(threading.local):
-    tape: Any = None
-    """The `Tape` that collects log-probabilities and penalties."""
-    draws: Any = None
-    """Inside a step: the `Draws` of the sequence."""
-    batch_first: bool = False
-    """Inside a container: the layout of the sequences that its layers get."""
-    stream: Any = None
-    """Inside a `Stateful`: its `StreamCall`, which says where gradients stop."""
+    def __init__(self) -> None:
+        # Not class attributes: `torch.compile` in torch 2.11 would read those and miss the values.
+        self.tape: Any = None
+        """The `Tape` that collects log-probabilities and penalties."""
+        self.draws: Any = None
+        """Inside a step: the `Draws` of the sequence."""
+        self.batch_first = False
+        """Inside a container: the layout of the sequences that its layers get."""
+        self.stream: Any = None
+        """Inside a `Stateful`: its `StreamCall`, which says where gradients stop."""
 
 
 scope = _Scope()
@@ -23,8 +25,10 @@ scope = _Scope()
 @contextmanager
 def scoped(**values: Any) -> Iterator[None]:
     before = {name: getattr(scope, name) for name in values}
-    vars(scope).update(values)
+    for name, value in values.items():
+        setattr(scope, name, value)
     try:
         yield
     finally:
-        vars(scope).update(before)
+        for name, value in before.items():
+            setattr(scope, name, value)

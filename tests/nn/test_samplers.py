@@ -100,3 +100,16 @@ def test_a_reward_goes_to_its_row_in_a_batch_first_model():
         model.double()(x)
     tape.reinforce(torch.tensor([1.0, 0, 0])).backward()
     assert x.grad[0].all() and not x.grad[1:].any()
+
+
+def test_a_tape_sees_into_a_compiled_model():
+    rnn = nn.Recurrent(nn.MultiRNNCell([nn.GRUCell(2, 2), nn.NormalSampler()]), "eager")
+    model = nn.Sequential([rnn, nn.VecsToVecs(nn.NormalSampler()), nn.NormalSampler()])
+    x, terms = torch.randn(3, 4, 2), []
+    for each in (model, torch.compile(model, backend="eager")):
+        torch.manual_seed(0)
+        with nn.Tape() as tape:
+            each(x)
+        terms.append(tape.log_probs)
+    assert len(terms[0]) == 3
+    assert_close(*terms)
