@@ -256,7 +256,7 @@ def _find_origin() -> str:
         file = frame.f_code.co_filename
         if "traced_as" in frame.f_code.co_varnames:
             return frame.f_locals["traced_as"]
-        if not file.startswith(_LIBRARIES):
+        if not file.startswith(_LIBRARIES) and frame.f_code.co_name != "__torch_function__":
             line = line or f"{Path(file).name}:{frame.f_lineno}"
             if not file.startswith(_PACKAGE):
                 return f"{Path(file).name}:{frame.f_lineno}"

@@ -117,6 +117,9 @@ class TextData(DataModule):
 
 
 def _python_manual() -> str:
-    """Each paragraph once: the topics quote one another, which would leak into the validation."""
+    """Each paragraph once: the topics quote one another, which would leak into the validation.
+
+    Tables are left out, or samples would be mostly their rules.
+    """
     paragraphs = "\n".join(topics.values()).split("\n\n")
-    return "\n\n".join(dict.fromkeys(paragraphs))
+    return "\n\n".join(dict.fromkeys(p for p in paragraphs if "+---" not in p))

@@ -99,7 +99,8 @@ class Monitor(Callback):
 
     def write_result(self, metrics: dict[str, float], sample: str | None, step: int) -> None:
         """Pair the hyperparameters with the scores of the best checkpoint."""
-        best = {f"best/{name}": value for name, value in metrics.items()}
+        # TensorBoard sorts by name, and these single points should come after the curves.
+        best = {f"val_best/{name}": value for name, value in metrics.items()}
         settings = {
             key: value if isinstance(value, int | float | str) else str(value)
             for key, value in _flatten_dict(asdict(self.config), delimiter=".").items()
@@ -108,7 +109,7 @@ class Monitor(Callback):
         for summary in hparams(settings, best):
             self._writer._get_file_writer().add_summary(summary)
         self._write_scalars(best, step)
-        self._write_text("best/sample", sample, step)
+        self._write_text("val_best/sample", sample, step)
 
     def _is_due(self, trainer: Any, step: int) -> bool:
         return step == 1 or step % max(trainer.log_every_n_steps, 1) == 0

@@ -116,14 +116,14 @@ def test_tensorboard_gets_curves_samples_and_hyperparameters(train):
     for tag in ("train/loss", "train/gradient_norm", "train/tokens_per_second"):
         assert list(run.curve(tag)) == [1, 2, 4] and min(run.curve(tag).values()) > 0
     events = run.events()
-    shown = events.Tensors("best/sample/text_summary")[0].tensor_proto.string_val[0].decode()
+    shown = events.Tensors("val_best/sample/text_summary")[0].tensor_proto.string_val[0].decode()
     assert all(line.startswith("    ") for line in shown.splitlines())
     records = events.PluginTagToContent("hparams")
     start = HParamsPluginData.FromString(records["_hparams_/session_start_info"])
     assert start.session_start_info.hparams["model.layers.rnn.cell.hidden_size"].number_value == 12
     experiment = HParamsPluginData.FromString(records["_hparams_/experiment"]).experiment
-    assert "best/val/loss" in [metric.name.tag for metric in experiment.metric_infos]
-    assert run.curve("best/val/loss") == {4: run.json()["val/loss"]}
+    assert "val_best/val/loss" in [metric.name.tag for metric in experiment.metric_infos]
+    assert run.curve("val_best/val/loss") == {4: run.json()["val/loss"]}
 
 
 def test_accumulated_batches_are_logged_as_one_step_with_their_mean_loss(train):
