@@ -5,6 +5,8 @@
     derive     differentiate, lower       the body and its gradient, as vectors of one row
     emit       partition, passes, emit_*  what to save, the order of a step, the source
     run        planner, plan, fused       plans by key, stages in order, kernels in autograd
+               layout                     where steps lie in memory, with padding left out
+               single_step, binding       one step with no gradient as one kernel
 
 Only the light parts are imported here; `planner` brings in Numba.
 """

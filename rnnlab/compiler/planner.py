@@ -13,7 +13,7 @@ from rnnlab.compiler.graph import Trace, same_program
 from rnnlab.compiler.plan import Plan
 from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.rewrite import expose_products, merge_products, split_products
-from rnnlab.compiler.single_step import StepKernel
+from rnnlab.compiler.single_step import StepKernel, Stepper
 from rnnlab.compiler.trace import Call, trace_step
 from rnnlab.compiler.watch import Watch
 
@@ -49,6 +49,10 @@ class Planner:
     def step_kernel(self, call: Call) -> StepKernel | None:
         kernel = self._cached(_step_kernel, call, call.batch)
         return None if isinstance(kernel, str) or not kernel.bind(call) else kernel
+
+    def stepper(self, call: Call, layer: nn.Module) -> Stepper | None:
+        kernel = self.step_kernel(call)
+        return None if kernel is None else Stepper(kernel, call, layer)
 
     def _cached(self, make: Callable[..., Any], call: Call, batch: int) -> Any:
         """What `make` returns, or the message of its `CompileError`."""

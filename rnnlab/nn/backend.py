@@ -56,10 +56,7 @@ class Chooser:
     def stepper(self, loop: Loop, layer: nn.Module) -> Any:
         """A `Stepper` that starts from the loop's state and lasts while `layer` is unchanged."""
         with suppress(CompileError):
-            if active_mode() is None and (
-                kernel := self.planner.step_kernel(call := self._call(loop))
-            ):
-                return kernel.stepper(call, layer, lambda outputs: outputs[0])
+            return None if active_mode() else self.planner.stepper(self._call(loop), layer)
         return None
 
     @property

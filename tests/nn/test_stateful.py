@@ -205,6 +205,7 @@ def test_single_steps_follow_the_layer_and_leave_earlier_results_alone():
     changes = {
         3: lambda: cell.weight_hh.data.mul_(2),
         4: lambda: setattr(cell.weight_ih, "data", torch.randn(5, 76).t()),
+        5: lambda: setattr(cell.weight_hh, "data", cell.weight_hh.data.view(19, 76).t()),
         6: lambda: stream.module.register_forward_hook(lambda *_: calls.append(1)),
     }
     state = cell.initial_state(1)
