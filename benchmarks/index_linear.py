@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from timing import interleaved, machine
+from timing import interleaved, machine, print_header, print_row
 from torch import Tensor
 
 from rnnlab import nn, optim
@@ -137,12 +137,6 @@ def forward_bytes(batch: Batch) -> int:
     return batch.keys.nbytes + batch.values.nbytes + table_rows + batch.grad.nbytes
 
 
-def print_row(*cells: object, heading: bool = False) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-    if heading:
-        print("|" + " --- |" * len(cells))
-
-
 def compare(job: str, options: argparse.Namespace) -> None:
     on_gpu = options.device != "cpu"
     ours = {"IndexLinear": index_linear}
@@ -153,7 +147,7 @@ def compare(job: str, options: argparse.Namespace) -> None:
         makers["FBGEMM"] = fbgemm
     bandwidth = copy_bandwidth() if on_gpu and job == "forward" else None
     extra = ["Share of copy bandwidth"] if bandwidth else []
-    print_row("Outputs", "Keys", "Rows", *makers, "Speed-up", *extra, heading=True)
+    print_header("Outputs", "Keys", "Rows", *makers, "Speed-up", *extra)
     for width in options.outputs or ([1, 16, 64, 256] if on_gpu else [1, 16, 64]):
         # FBGEMM takes only widths that are multiples of four.
         able = {name: make for name, make in makers.items() if name != "FBGEMM" or width % 4 == 0}
@@ -177,13 +171,8 @@ def compare(job: str, options: argparse.Namespace) -> None:
 def compare_tables(options: argparse.Namespace) -> None:
     """The same number of keys, drawn from a table and from one sixteen times its size."""
     limits = options.table, 16 * options.table
-    print_row(
-        "Outputs",
-        "Keys",
-        "Rows",
-        *(f"{n} of {limit:,}" for n in ("Step", "MB") for limit in limits),
-        heading=True,
-    )
+    figures = [f"{n} of {limit:,}" for n in ("Step", "MB") for limit in limits]
+    print_header("Outputs", "Keys", "Rows", *figures)
     for width in options.outputs or [1, 16, 64]:
         steps = {limit: index_linear(limit, width, "sgd", options.device) for limit in limits}
         for spread, rows in itertools.product(options.keys, options.rows):
@@ -225,7 +214,7 @@ def main() -> None:
     torch.sparse.check_sparse_tensor_invariants.disable()
     print(machine() if options.device == "cpu" else f"{torch.cuda.get_device_name()}; {machine()}")
     for job in options.jobs or jobs:
-        print(f"\n{job}\n")
+        print(f"\n{job}")
         compare_tables(options) if job == "tables" else compare(job, options)
 
 

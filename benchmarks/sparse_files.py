@@ -24,7 +24,7 @@ import numpy as np
 import vowpalwabbit
 from sklearn.datasets import load_svmlight_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from timing import interleaved, machine
+from timing import interleaved, machine, print_header, print_row
 
 from rnnlab.data.sparse_file import SparseFile
 
@@ -81,18 +81,13 @@ def write(folder: Path, name: str, rows: int, seed: int) -> tuple[Path, Path]:
     return svm, vowpal
 
 
-def print_row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |")
-
-
 def read_afresh(file: Path, cache: Path) -> None:
     shutil.rmtree(cache / "data", ignore_errors=True)
     SparseFile.read(file, "libsvm")
 
 
 def compare_reading(files: list[Path], cache: Path) -> None:
-    print("| File | MB | scikit-learn, ms | rnnlab, ms | Ratio | From the cache, ms |")
-    print("| --- " * 6 + "|")
+    print_header("File", "MB", "scikit-learn, ms", "rnnlab, ms", "Ratio", "Read again, ms")
     for file in files:
         is_multilabel = bool(SparseFile.read(file, "libsvm").labels.summary.multiple_line)
         rivals = {
@@ -166,8 +161,7 @@ def compare_training(name: str, folder: Path) -> None:
     train_rnnlab(svm, svm_test, rows, 8192)
     rounds = [[train() for train in rivals.values()] for _ in range(ROUNDS)]
     peer_rate = statistics.median(results[0].rate for results in rounds)
-    print(f"\n| {name} | Rows a second | Range | Ratio | Test loss | Start-up, s |")
-    print("| --- " * 6 + "|")
+    print_header(name, "Rows a second", "Range", "Ratio", "Test loss", "Start-up, s")
     for rival, results in zip(rivals, zip(*rounds, strict=True), strict=True):
         rate, loss, start_up = map(statistics.median, zip(*results, strict=True))
         spread = f"{min(results).rate:,.0f} to {max(results).rate:,.0f}"
@@ -183,7 +177,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS))
     parser.add_argument("--folder", type=Path)
     arguments = parser.parse_args()
-    print(machine(), end="\n\n")
+    print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.folder or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
