@@ -64,6 +64,18 @@ def cached(file: Path, options: Any, build: Build) -> Entry:
         raise ConfigError(f"{file}: no place for its parsed rows: {error.strerror}") from error
 
 
+def in_memory(build: Build) -> Entry:
+    """What `build` makes, with nothing kept."""
+    parts: dict[str, list[np.ndarray]] = {}
+
+    def append(arrays: Mapping[str, np.ndarray]) -> None:
+        for name, array in arrays.items():
+            parts.setdefault(name, []).append(array)
+
+    notes = build(append)
+    return {name: np.concatenate(arrays) for name, arrays in parts.items()}, notes
+
+
 def _digest(*facts: Any) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 

@@ -35,6 +35,10 @@ def read_blocks(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             block = file.read(_BLOCK)
 
 
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _OPENERS
+
+
 @contextmanager
 def _reading(path: Path, encoding: str) -> Iterator[IO[str]]:
     opener = _OPENERS.get(path.suffix.lower(), open)

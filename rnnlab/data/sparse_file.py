@@ -1,4 +1,4 @@
-"""All the rows of a LIBSVM or Vowpal Wabbit file, parsed once and then mapped from the cache."""
+"""All the rows of a LIBSVM or Vowpal Wabbit file. A large one is mapped from the cache."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rnnlab.data.cache import Append, cached
-from rnnlab.data.files import read_blocks
+from rnnlab.data.cache import Append, cached, check_regular, in_memory
+from rnnlab.data.files import is_compressed, read_blocks
 from rnnlab.data.labels import Labels, LabelSummary
 from rnnlab.data.sparse_text import Format, Piece, Summary, parse
 
+_SMALL_BYTES = 4 << 20  # so much text parses in about the time that its cache takes to write
 _LAYOUT = 1  # raise it whenever the same file would give other arrays
 _ORDER = ("starts", "keys", "values", "label_starts", "labels", "weights", "bases")
 _APPENDED_AS_IS = [name for name in _ORDER if not name.endswith("starts")]
@@ -42,7 +43,10 @@ class SparseFile(NamedTuple):
             summary.labels.spellings = {}
             return asdict(summary) | {"spellings": spellings}
 
-        arrays, notes = cached(path, (_LAYOUT, format, hash_bits, encoding), build)
+        if check_regular(path).st_size < _SMALL_BYTES and not is_compressed(path):
+            arrays, notes = in_memory(build)
+        else:
+            arrays, notes = cached(path, (_LAYOUT, format, hash_bits, encoding), build)
         labels = LabelSummary(**notes.pop("labels") | {"spellings": dict(notes.pop("spellings"))})
         return cls._assemble(
             dict.fromkeys(_APPENDED_AS_IS, np.empty(0)) | arrays, Summary(labels, **notes)

@@ -7,16 +7,18 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from rnnlab.data import files
+from rnnlab.data import files, sparse_file
 from rnnlab.data.sparse_file import SparseFile
 from rnnlab.data.sparse_text import detect_format, parse
 from rnnlab.kernels.cpu.gather import gather_rows
 from rnnlab.registry import ConfigError
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["in memory", "cached"])
+def read(request, tmp_path, monkeypatch):
     """A file's rows as `(labels, [(key, value), ...])`."""
+    if request.param == "cached":
+        monkeypatch.setattr(sparse_file, "_SMALL_BYTES", 0)
 
     def call(content, format="libsvm", bits=None, name="rows.txt", encoding="utf-8"):
         path = tmp_path / name
@@ -27,6 +29,16 @@ def read(tmp_path):
         return list(zip(labels, [entries[a:b] for a, b in pairwise(file.starts)], strict=True))
 
     return call
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "is_cached"), [("a", 2, False), ("a", 800_000, True), ("a.gz", 2, True)]
+)
+def test_only_large_or_compressed_files_are_cached(name, rows, is_cached, tmp_path):
+    path, text = tmp_path / name, b"1 2:3\n" * rows
+    path.write_bytes(gzip.compress(text) if path.suffix else text)
+    file = SparseFile.read(path, "libsvm")
+    assert (len(file.keys), isinstance(file.keys.base, np.memmap)) == (rows, is_cached)
 
 
 def plain_reader(text):
