@@ -1,5 +1,6 @@
 """One step over sparse and dense gradients: the first by rows, the second by PyTorch."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from rnnlab.kernels.sparse import RowRule, empty_table, merge_rows, update_rows
 from rnnlab.nn.index_linear import is_spared_from_decay
@@ -32,6 +34,10 @@ def dense_step_of(optimizer: type[Optimizer]) -> Any:
     return inspect.unwrap(optimizer.step)
 
 
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.autograd._profiler_enabled()
+
+
 class RowOptimizer(Optimizer):
     """Goes before one of PyTorch's optimisers in a class's bases, and adds sparse gradients to it.
 
@@ -43,6 +49,33 @@ class RowOptimizer(Optimizer):
     def _row_update(self, parameter: Tensor, group: Group, weight_decay: float) -> RowUpdate:
         """Advances the parameter's count of steps, and describes this step."""
         raise NotImplementedError
+
+    # PyTorch labels `zero_grad` and `step` for the profiler even when none runs. That costs a tenth
+    # of a small batch's time, so these two take its way only when it has more to do.
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none or _is_traced():
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        hooked = Optimizer.profile_hook_step(func)
+
+        @functools.wraps(func)
+        def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            is_watched = (
+                _is_traced()
+                or self._optimizer_step_pre_hooks
+                or self._optimizer_step_post_hooks
+                or _global_optimizer_pre_hooks
+                or _global_optimizer_post_hooks
+            )
+            return (hooked if is_watched else func)(self, *args, **kwargs)
+
+        return step
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None

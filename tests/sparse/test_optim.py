@@ -6,6 +6,10 @@ import pickle
 
 import pytest
 import torch
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 from torch.testing import assert_close
 
 from rnnlab import nn, optim
@@ -281,6 +285,34 @@ def test_a_closure_and_hooks_run_once_and_groups_can_be_added(name):
 
     assert (optimizer.step(closure), calls) == (7, ["closure", "hook"])
     assert_close(layer.weight[2], torch.full((2,), -0.5))
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        optim.SGD.register_step_pre_hook,
+        optim.SGD.register_step_post_hook,
+        lambda _, hook: register_optimizer_step_pre_hook(hook),
+        lambda _, hook: register_optimizer_step_post_hook(hook),
+    ],
+    ids=["pre", "post", "global pre", "global post"],
+)
+def test_each_kind_of_hook_runs_while_it_is_registered(register):
+    optimizer, calls = optim.SGD([torch.zeros(1)]), []
+    optimizer.step()
+    with register(optimizer, lambda caller, *_: calls.append(caller)):
+        optimizer.step()
+    optimizer.step()
+    assert calls == [optimizer]
+
+
+def test_the_profiler_sees_the_optimiser():
+    optimizer = optim.SGD([torch.zeros(1)])
+    with torch.profiler.profile() as profile:
+        optimizer.zero_grad()
+        optimizer.step()
+    names = {event.name for event in profile.events()}
+    assert {"Optimizer.zero_grad#SGD.zero_grad", "Optimizer.step#SGD.step"} <= names
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
