@@ -66,11 +66,18 @@ class Kernel:
         self.prepare(*arguments)(threads, parts)
 
     def prepare(self, *arguments: Tensor | int) -> "Launch":
-        kinds = tuple([None if isinstance(a, int) else a.dtype for a in arguments])
-        entry = self._entries.get(kinds) or self._entries.setdefault(kinds, self._compile(kinds))
-        return Launch(
-            entry, [0, 0, *[a if isinstance(a, int) else a.data_ptr() for a in arguments]]
-        )
+        kinds: list[torch.dtype | None] = []
+        words = [0, 0]
+        for argument in arguments:
+            if isinstance(argument, int):
+                kinds.append(None)
+                words.append(argument)
+            else:
+                kinds.append(argument.dtype)
+                words.append(argument.data_ptr())
+        key = tuple(kinds)
+        entry = self._entries.get(key) or self._entries.setdefault(key, self._compile(key))
+        return Launch(entry, words)
 
     def _compile(self, kinds: Sequence[torch.dtype | None]) -> Any:
         arguments = ", ".join(
