@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel
-from rnnlab.kernels.cpu.maths import sum_of_lanes
+from rnnlab.kernels.cpu.maths import multiply_add, sum_of_lanes
 from rnnlab.kernels.cpu.sparse.batch import (
     PREFETCH_DISTANCE,
     accepts,
@@ -80,15 +80,19 @@ def forward_part(
     if not sound:
         reject(verdict)
         return
-    distance = min(PREFETCH_DISTANCE, 2048 // block)  # What is on its way must fit the L1 cache.
     for row in range(first, last):
         for step in range(0, width, block):
             column = min(step, width - block)
             table, total = advance(weight, key_offset * width + column), read(bias, column, columns)
             for entry in range(start, start + sizes[row]):
+                ahead = keys[min(entry + PREFETCH_DISTANCE, stop - 1)] * width
                 if width > 4:  # Narrower rows take so few instructions that the CPU runs ahead.
-                    prefetch(table, keys[min(entry + distance, stop - 1)] * width, columns)
-                total = total + values[entry] * read(table, keys[entry] * width, columns)
+                    prefetch(table, ahead, columns)
+                if width > block:  # A block may start anywhere in a cache line.
+                    prefetch(table, ahead + block - 1, ONE)
+                total = multiply_add(
+                    values[entry], read(table, keys[entry] * width, columns), total
+                )
             write(output, row * width + column, total, columns)
         start += sizes[row]
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import cache
 
 from rnnlab.kernels.cpu.launch import Kernel
-from rnnlab.kernels.cpu.machine import VECTOR_BYTES, VECTOR_REGISTERS
+
+# A power of two, as LLVM pads any other vector to one. Larger blocks measure slower.
+BLOCK_BYTES = 256
 
 _SOURCE = """
 from {module} import {name}
@@ -23,14 +25,11 @@ def special(*arguments):
 def for_width(function: Callable[..., None], width: int, sum_bytes: int) -> Kernel:
     """The kernel `function(Columns(block), block, width, part, parts, ...)`.
 
-    A row wider than half of the registers is cut into equal blocks. The last may start
-    early, at `width - block`, and compute some columns again.
+    A row wider than `BLOCK_BYTES` is cut into such blocks. The last may start early, at
+    `width - block`, and compute some columns again.
     """
     if width < 1:
         raise ValueError("A table must have at least one column")
-    lanes = VECTOR_BYTES // sum_bytes
-    vectors = -(-width // lanes)
-    blocks = -(-vectors // (VECTOR_REGISTERS // 2))
-    block = min(width, -(-vectors // blocks) * lanes)
+    block = min(width, BLOCK_BYTES // sum_bytes)
     names = {"module": function.__module__, "name": function.__name__}
     return Kernel(_SOURCE.format(block=block, width=width, **names), "special")
