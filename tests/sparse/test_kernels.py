@@ -9,9 +9,20 @@ from torch.testing import assert_close
 
 from rnnlab import nn, optim
 from rnnlab.kernels.cpu.cache import load_module
+from rnnlab.kernels.cpu.sparse import tally
+from rnnlab.kernels.sparse import SUM_DTYPES
 
 # Of the largest result. Half precision is summed in float32, and so is only rounded once.
 TOLERANCES = {torch.float64: 1e-13, torch.float32: 2e-6, torch.float16: 5e-4, torch.bfloat16: 4e-3}
+
+
+@pytest.fixture(params=["as chosen", "sorted"])
+def either_way(request, monkeypatch):
+    """These tables are so small that the CPU would seldom sort their gradients."""
+    if request.param == "sorted":
+        if request.node.callspec.params.get("device", "numba") != "numba":
+            pytest.skip("Triton always sorts")
+        monkeypatch.setattr(tally, "suits", lambda *_: False)
 
 
 @pytest.fixture
@@ -45,6 +56,7 @@ def test_every_width(width, dtype, device, random_rows, check):
     check(random_rows([3, 0, 40, 1, 9], 50, dtype), 50, width, dtype)
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("width", [1, 70])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_half_precision_is_summed_in_float32(width, dtype, device, random_rows, check):
@@ -57,6 +69,7 @@ def test_half_precision_is_summed_in_float32(width, dtype, device, random_rows, 
     ids=["no rows", "empty", "all empty", "one", "very uneven", "mostly empty", "time and batch"],
 )
 @pytest.mark.parametrize("limit", [1, 90])
+@pytest.mark.usefixtures("either_way")
 def test_uneven_rows_and_hot_keys(sizes, limit, device, random_rows, check):
     check(random_rows(sizes, limit), limit, 3)
 
@@ -71,12 +84,36 @@ def test_strided_inputs(device, random_rows, check):
     check(nn.SparseRows(*parts), 30, 5)
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("seed", range(6))
 def test_random_batches_on_several_threads(seed, threads, random_rows, check):
     torch.manual_seed(seed)
     threads(2 + seed)
     limit, width = [3, 700, 5000][seed % 3], [1, 7, 64][seed // 2]
     check(random_rows((torch.rand(150) ** 6 * 2000).long(), limit), limit, width)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("width", [1, 19])
+def test_a_table_smaller_than_the_batch(width, dtype, random_rows, check):
+    rows = random_rows([30, 0, 70] * 700, 3000, SUM_DTYPES[dtype], torch.int32)
+    rows.keys.bitwise_and_(~4)  # Some rows stay untouched,
+    rows.values[rows.keys == 1] = 0  # and one is touched with zeros alone.
+    check(rows, 3000, width, dtype)
+
+
+def test_a_small_table_takes_an_offset_and_refuses_bad_input():
+    assert tally.suits(4, 2, 70_000)
+    keys, sizes = torch.full((70_000,), 5), torch.full((700,), 100)
+    arguments = torch.ones(700, 2), keys, torch.ones(70_000), sizes, -3, 4
+    gradient = torch.ops.rnnlab.weight_grad(*arguments)
+    assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[2]], [[70_000] * 2])
+    keys[-1] = 7
+    with pytest.raises(IndexError, match="Key 7 "):
+        torch.ops.rnnlab.weight_grad(*arguments)
+    sizes[-1] = 101
+    with pytest.raises(ValueError, match="add up to 70001"):
+        torch.ops.rnnlab.weight_grad(*arguments)
 
 
 def test_empty_rows_equal_the_bias(device, random_rows):
@@ -129,11 +166,12 @@ def test_results_repeat_bit_for_bit(device, random_rows):
         torch.use_deterministic_algorithms(False)
 
 
-def test_the_bits_do_not_depend_on_the_number_of_threads(threads, random_rows):
-    rows, results = random_rows([300] * 200, 30_000, torch.float32), []
-    for count in (1, 2, 5):
-        threads(count)
-        results.append(train_briefly(rows, 30_000))
+@pytest.mark.parametrize(("limit", "count"), [(30_000, 200), (100_000, 200), (500, 900)])
+def test_the_bits_do_not_depend_on_the_number_of_threads(limit, count, threads, random_rows):
+    rows, results = random_rows([300] * count, limit, torch.float32), []
+    for team in (1, 2, 5):
+        threads(team)
+        results.append(train_briefly(rows, limit))
     assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 
 

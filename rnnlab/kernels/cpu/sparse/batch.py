@@ -23,10 +23,10 @@ def threads_for_entries(entries: int, width: int) -> int:
     return threads_for(entries * (200 + 4 * width), at_most=entries)
 
 
-def accepts(kernel: Kernel, *arguments: Tensor | int, threads: int) -> bool:
+def accepts(kernel: Kernel, *arguments: Tensor | int, threads: int, parts: int = 0) -> bool:
     """Runs a kernel whose first argument is the `verdict` that it may `reject`."""
     verdict = array("q", [1])
-    kernel(verdict.buffer_info()[0], *arguments, threads=threads)
+    kernel(verdict.buffer_info()[0], *arguments, threads=threads, parts=parts)
     return verdict[0] == 1
 
 

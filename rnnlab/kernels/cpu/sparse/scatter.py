@@ -9,6 +9,7 @@ from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.sparse.batch import (
     PREFETCH_DISTANCE,
     accepts,
+    inlined,
     reject,
     share_of_batch,
     threads_for_entries,
@@ -61,18 +62,24 @@ def scatter_part(
             # Sixteen neighbours have one owner, so that threads share no cache line.
             count += ((keys[entry] + key_offset >> 4) * 40503 & 0xFFFF) * parts >> 16 == part
         for i in range(count):
-            entry, source = mine[i], owners[i] * width
-            at, value = keys[entry] * width, values[entry]
-            ahead = keys[mine[min(i + PREFETCH_DISTANCE, count - 1)]] * width
-            if width == 1:
-                prefetch(table, ahead, ONE)
-                write(table, at, read(table, at, ONE) + value * read(grad, source, ONE), ONE)
-                continue
-            for column in range(0, width, lanes_of(table)):
-                prefetch(table, ahead + column, ONE)
-                left = width - column
-                change = value * read(grad, source + column, left)
-                write(table, at + column, read(table, at + column, left) + change, left)
+            entry, ahead = mine[i], keys[mine[min(i + PREFETCH_DISTANCE, count - 1)]]
+            add_to_row(table, keys[entry], ahead, values[entry], grad, owners[i], width)
+
+
+@inlined
+def add_to_row(
+    table: Pointer, key: int, ahead: int, value: float, grad: Pointer, row: int, width: int
+) -> None:
+    """`table[key] += value * grad[row]`, while `table[ahead]` is fetched."""
+    if width == 1:
+        prefetch(table, ahead, ONE)
+        write(table, key, read(table, key, ONE) + value * read(grad, row, ONE), ONE)
+        return
+    for column in range(0, width, lanes_of(table)):
+        prefetch(table, ahead * width + column, ONE)
+        left, at = width - column, key * width + column
+        change = value * read(grad, row * width + column, left)
+        write(table, at, read(table, at, left) + change, left)
 
 
 _SCATTER = Kernel.of(scatter_part)

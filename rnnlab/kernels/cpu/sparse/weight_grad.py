@@ -2,7 +2,7 @@
 
 Each thread owns a range of keys, so there are no atomics, and a sum runs in the order of the
 entries for any number of threads. What is sorted is a word with the table's row in its high bits
-and the entry's position in its low bits.
+and the entry's position in its low bits. A small table is left to `tally`.
 """
 
 from array import array
@@ -12,6 +12,7 @@ from numba import types
 from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel, helper
+from rnnlab.kernels.cpu.sparse import tally
 from rnnlab.kernels.cpu.sparse.batch import (
     accepts,
     reject,
@@ -37,6 +38,8 @@ def weight_grad(
 ) -> tuple[Tensor, Tensor] | None:
     rows, entries, row_shape = sizes.numel(), keys.numel(), grad.shape[1:]
     width, entry_bits, key_bits = row_shape.numel(), entries.bit_length(), (limit - 1).bit_length()
+    if tally.suits(limit, width, entries):
+        return tally.weight_grad(grad, keys, values, sizes, key_offset, limit)
     if entry_bits + key_bits > 63:
         raise ValueError(f"A batch of {entries} keys is too large for a table of {limit} rows")
     threads = threads_for_entries(entries, width)
