@@ -50,6 +50,9 @@ class RowOptimizer(Optimizer):
         """Advances the parameter's count of steps, and describes this step."""
         raise NotImplementedError
 
+    def _apply_pending(self) -> None:
+        """Makes the updates that a backward pass has left instead of gradients, if any."""
+
     # PyTorch labels `zero_grad` and `step` for the profiler even when none runs. That costs a tenth
     # of a small batch's time, so these two take its way only when it has more to do.
 
@@ -82,6 +85,7 @@ class RowOptimizer(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        self._apply_pending()
         dense_groups = []
         with torch.set_grad_enabled(self.defaults["differentiable"]):
             for group in self.param_groups:

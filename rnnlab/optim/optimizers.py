@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from rnnlab.kernels.sparse import UPDATED_IN_BACKWARD, RowRule
+from rnnlab.kernels.sparse import UPDATED_IN_BACKWARD, RowRule, add_weight_grad
 from rnnlab.optim.base import Group, RowOptimizer, RowUpdate, dense_step_of, zero_state
 
 
@@ -22,25 +22,35 @@ class SGD(RowOptimizer, torch.optim.SGD):
 
     @contextmanager
     def update_in_backward(self) -> Iterator[None]:
-        """Within it, `backward` updates the tables of `IndexLinear` layers, and stores no gradient
-        for them. Call `step` afterwards as usual, for all other parameters.
+        """Within it, `backward` stores no gradient for the tables of `IndexLinear` layers; they are
+        updated directly, at `step` or as the block ends. Other parameters wait for `step`.
 
         That is faster, but leaves nothing to accumulate, clip or unscale. It applies to float32
         and float64 tables on the CPU, in groups without momentum or weight decay.
         """
-        tables = {
-            id(parameter): (parameter, float(group["lr"]) * (1 if group["maximize"] else -1))
+        tables = [
+            id(parameter)
             for group in self.param_groups
             if not group["momentum"] and not group["weight_decay"]
             for parameter in group["params"]
             if parameter.is_cpu and parameter.element_size() >= 4
-        }
-        UPDATED_IN_BACKWARD.update(tables)
+        ]
+        UPDATED_IN_BACKWARD.update({key: [] for key in tables})
         try:
             yield
+            self._apply_pending()
         finally:
             for key in tables:
                 UPDATED_IN_BACKWARD.pop(key, None)
+
+    def _apply_pending(self) -> None:
+        for group in self.param_groups if UPDATED_IN_BACKWARD else ():
+            factor = float(group["lr"]) * (1 if group["maximize"] else -1)
+            for weight in group["params"]:
+                while UPDATED_IN_BACKWARD.get(id(weight)):
+                    grad, *entries = UPDATED_IN_BACKWARD[id(weight)].pop(0)
+                    with torch.no_grad():
+                        add_weight_grad(weight, grad * factor, *entries)
 
     def _row_update(self, parameter: Tensor, group: Group, weight_decay: float) -> RowUpdate:
         rate, momentum = float(group["lr"]), group["momentum"]

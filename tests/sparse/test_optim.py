@@ -1,5 +1,6 @@
 """The optimisers and clipping, against PyTorch's own on dense gradients."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -402,3 +403,18 @@ def test_tables_whose_gradients_share_memory_are_clipped_once():
     optim.clip_grad_norm_([a.weight, b.weight], 1.0)
     norm = torch.cat([a.weight.grad.to_dense(), b.weight.grad.to_dense()]).norm()
     torch.testing.assert_close(norm, torch.tensor(1.0))
+
+
+def test_updating_in_backward_a_layer_that_is_called_twice():
+    keys, values, tables = torch.randint(9, (2, 4, 3)), torch.randn(2, 4, 3), []
+    for fused in (False, True):
+        torch.manual_seed(0)
+        layer = nn.IndexLinear(9, 3, normalize=True, std=1)
+        optimizer = optim.SGD(layer.parameters(), lr=0.1)
+        with optimizer.update_in_backward() if fused else contextlib.nullcontext():
+            for _ in range(2):
+                optimizer.zero_grad()
+                (layer(keys[0], values[0]) * layer(keys[1], values[1])).sum().backward()
+                optimizer.step()
+        tables.append(layer.state_dict())
+    torch.testing.assert_close(*tables)

@@ -8,7 +8,12 @@ Axes: a batch has `rows`, which own `sizes[row]` consecutive `entries` each. An 
 """
 
 from rnnlab.kernels.sparse.checks import SUM_DTYPES, check_table
-from rnnlab.kernels.sparse.linear import UPDATED_IN_BACKWARD, index_linear, merge_rows
+from rnnlab.kernels.sparse.linear import (
+    UPDATED_IN_BACKWARD,
+    add_weight_grad,
+    index_linear,
+    merge_rows,
+)
 from rnnlab.kernels.sparse.memory import empty_table
 from rnnlab.kernels.sparse.normalize import normalize, track_maximum
 from rnnlab.kernels.sparse.update import RowRule, update_rows
@@ -17,6 +22,7 @@ __all__ = [
     "SUM_DTYPES",
     "UPDATED_IN_BACKWARD",
     "RowRule",
+    "add_weight_grad",
     "check_table",
     "empty_table",
     "index_linear",

@@ -16,8 +16,8 @@ from rnnlab.kernels.sparse.checks import (
 )
 from rnnlab.kernels.sparse.library import Gradient, kernels_for, operator
 
-UPDATED_IN_BACKWARD: dict[int, tuple[Tensor, float]] = {}
-"""By `id`, CPU weights to which the backward pass adds a multiple of their gradient at once."""
+UPDATED_IN_BACKWARD: dict[int, list[tuple[Any, ...]]] = {}
+"""By `id`, weights that get no gradient: backward lists the arguments of `add_weight_grad`."""
 
 
 def _coalesced(rows: Tensor, sums: Tensor, limit: int) -> Tensor:
@@ -50,8 +50,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     of_values = values_grad(grad, weight, keys, sizes, ctx.key_offset) if for_values else None
     of_weight = None
     if for_weight and ctx.weight_id in UPDATED_IN_BACKWARD:
-        weight, factor = UPDATED_IN_BACKWARD[ctx.weight_id]
-        add_weight_grad(weight, grad * factor, keys, values, sizes, ctx.key_offset)
+        # Not added yet, since the rest of this backward pass may need the weight as it was.
+        UPDATED_IN_BACKWARD[ctx.weight_id].append((grad, keys, values, sizes, ctx.key_offset))
     elif for_weight:
         of_weight = weight_grad(grad, keys, values, sizes, ctx.key_offset, ctx.limit)
     return of_weight, of_bias, None, of_values, None, None
