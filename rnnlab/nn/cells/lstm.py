@@ -99,7 +99,7 @@ class LSTMCell(ClassicCell):
         before = [part.unsqueeze(0) for part in state]
         y, h, c = torch.lstm(x, before, weights + biases, bool(biases), 1, 0.0, True, False, False)
         # As on other back ends, the results are the caller's to change or detach in place.
-        return y.clone() if y.requires_grad else y, LSTMState(h[0].clone(), c[0].clone())
+        return y.clone() if y.requires_grad else y, LSTMState(h.squeeze_(0), c.squeeze_(0))
 
 
 def update_memory(
