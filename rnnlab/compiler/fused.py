@@ -20,6 +20,7 @@ from rnnlab.compiler.schedule import Stage
 from rnnlab.kernels.cpu.launch import Kernel, dtype_name, threads_for
 from rnnlab.kernels.cpu.machine import VECTOR_BYTES
 from rnnlab.kernels.cpu.matmul import multiply_routine, pack
+from rnnlab.kernels.memory import empty_large
 
 
 def boundary(
@@ -86,7 +87,7 @@ class FusedLoop:
     ) -> tuple[list[Tensor], dict[Buffer, Tensor]]:
         memory = {buffer: inputs[i] for i, buffer in self.programs.inputs.items()}
         shapes = [shape for _, shape, _ in self.results[self.states :]]
-        outputs = [inputs[0].new_empty(*layout.shape, *shape) for shape in shapes]
+        outputs = [empty_large((*layout.shape, *shape), inputs[0]) for shape in shapes]
         memory.update(zip(self.programs.outputs, outputs, strict=True))
         routine(layout, memory, dict(enumerate(inputs)))
         for output in outputs if layout.has_copies else ():
@@ -120,9 +121,10 @@ class _Routine:
         for buffer in self.source.buffers:
             size = rows[buffer.extent], buffer.width
             if buffer not in memory:
-                allocate = self.numbers.new_zeros if buffer in self.sums else self.numbers.new_empty
-                memory[buffer] = allocate(size)
-                if layout.has_copies and buffer.extent is Extent.SEQUENCE:
+                memory[buffer] = empty_large(size, self.numbers)
+                if buffer in self.sums:
+                    memory[buffer].zero_()
+                elif layout.has_copies and buffer.extent is Extent.SEQUENCE:
                     memory[buffer][layout.used :] = 0
             elif memory[buffer].numel() != size[0] * size[1]:
                 raise RuntimeError(f"{buffer.name} has {memory[buffer].numel()} values, not {size}")

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from rnnlab.kernels.sparse import RowRule, empty_table, merge_rows, update_rows
+from rnnlab.kernels.memory import empty_large
+from rnnlab.kernels.sparse import RowRule, merge_rows, update_rows
 from rnnlab.nn.index_linear import is_spared_from_decay
 
 Group = dict[str, Any]
@@ -26,7 +27,7 @@ class RowUpdate(NamedTuple):
 
 
 def zero_state(parameter: Tensor) -> Tensor:
-    return empty_table(parameter.shape, parameter).zero_()
+    return empty_large(parameter.shape, parameter).zero_()
 
 
 def dense_step_of(optimizer: type[Optimizer]) -> Any:

@@ -10,3 +10,6 @@ CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else 
 _FLAGS = CPU_FEATURES.split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FLAGS else 32 if "+avx" in _FLAGS else 16
 VECTOR_REGISTERS = 32 if "+avx512f" in _FLAGS or "+neon" in _FLAGS else 16
+
+# MKL leaves AVX-512 unused on AMD's processors: on Zen 5 it reaches half the speed of our product.
+BLAS_IS_SLOW = CPU_NAME.startswith("znver") and VECTOR_BYTES == 64

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from rnnlab.kernels.cpu.cache import load_module
 from rnnlab.kernels.cpu.launch import Kernel, call_routine, dtype_name, helper, threads_for
-from rnnlab.kernels.cpu.machine import CPU_NAME, VECTOR_BYTES
+from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW, VECTOR_BYTES
 from rnnlab.kernels.cpu.tile import TILE_ROWS, TILE_VECTORS, multiply_tile
 from rnnlab.kernels.cpu.vector import advance, lane_count, load_first, store
+from rnnlab.kernels.memory import empty_large
 
 Pointer = Any
 
@@ -22,9 +23,6 @@ Pointer = Any
 BLOCK_DEPTH = 256
 BLOCK_COLUMNS = 512
 BLOCK_ROWS = 48
-
-# MKL leaves AVX-512 unused on AMD's processors: on Zen 5 it reaches half the speed of the tiles.
-BLAS_IS_SLOW = CPU_NAME.startswith("znver") and VECTOR_BYTES == 64
 
 _ROUTINE = """
 from numba import cfunc, types
@@ -50,7 +48,7 @@ def pack(b: Tensor) -> Tensor:
     """The panels of the matrix `b`, which may have any strides."""
     depth, columns = b.shape
     width = TILE_VECTORS * VECTOR_BYTES // b.element_size()
-    panels = b.new_empty(-(-columns // width), depth, width)
+    panels = empty_large((-(-columns // width), depth, width), b)
     threads = threads_for(32 * panels.numel(), at_most=len(panels))
     _PACK(panels, b.resolve_neg(), *b.stride(), depth, columns, threads=threads)
     return panels
@@ -67,7 +65,7 @@ def tiled_matmul(a: Tensor, b: Tensor) -> Tensor:
     (rows, depth), columns = a.shape, b.shape[1]
     if len(b) != depth or a.dtype != b.dtype:
         raise ValueError(f"Cannot multiply {a.dtype} {list(a.shape)} by {b.dtype} {list(b.shape)}")
-    c = a.new_empty(rows, columns)
+    c = empty_large((rows, columns), a)
     threads = threads_for(rows * depth * columns, at_most=rows // BLOCK_ROWS)
     scratch = a.new_empty(threads, BLOCK_DEPTH * BLOCK_COLUMNS)
     operands: tuple[Any, ...] = c, a.resolve_neg(), *a.stride(), b.resolve_neg(), *b.stride()

@@ -14,7 +14,6 @@ from rnnlab.kernels.sparse.linear import (
     index_linear,
     merge_rows,
 )
-from rnnlab.kernels.sparse.memory import empty_table
 from rnnlab.kernels.sparse.normalize import normalize, track_maximum
 from rnnlab.kernels.sparse.update import RowRule, update_rows
 
@@ -24,7 +23,6 @@ __all__ = [
     "RowRule",
     "add_weight_grad",
     "check_table",
-    "empty_table",
     "index_linear",
     "merge_rows",
     "normalize",

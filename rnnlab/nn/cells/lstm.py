@@ -13,6 +13,10 @@ from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, opt
 # many rows over all steps to repay its fixed cost of 0.1 ms.
 MAX_COMPILED_WIDTH = 64
 MIN_COMPILED_ROWS = 200
+# On AMD's processors it keeps up at any width, once this many rows share each read of the weights
+# and this many steps their packing.
+MIN_ROWS_PER_THREAD = 10
+MIN_WIDE_STEPS = 20
 
 
 class LSTMState(NamedTuple):
@@ -87,9 +91,18 @@ class LSTMCell(ClassicCell):
             return None
         if x.dim() != 3 or not x.is_cpu or x.dtype != torch.float32 or not x.numel():
             return None
-        if self.hidden_size <= MAX_COMPILED_WIDTH and x.shape[0] * x.shape[1] >= MIN_COMPILED_ROWS:
-            return None
-        return self._run_torch_lstm
+        return None if self._compiles_faster(x.shape[0], x.shape[1]) else self._run_torch_lstm
+
+    def _compiles_faster(self, steps: int, batch: int) -> bool:
+        if steps * batch < max(MIN_COMPILED_ROWS, self.hidden_size):
+            return False
+        if self.hidden_size <= MAX_COMPILED_WIDTH:
+            return True
+        if batch < MIN_ROWS_PER_THREAD * torch.get_num_threads() or steps < MIN_WIDE_STEPS:
+            return False
+        from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW  # This brings in Numba.
+
+        return BLAS_IS_SLOW
 
     def _run_torch_lstm(self, x: Tensor, state: LSTMState) -> tuple[Tensor, LSTMState]:
         weights: list[Tensor] = [self.weight_ih, self.weight_hh]

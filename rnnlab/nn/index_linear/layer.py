@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnlab.kernels import sparse
+from rnnlab.kernels.memory import empty_large
 from rnnlab.nn.index_linear.rows import SparseRows
 
 _SPARED = "_rnnlab_spared_from_decay"
@@ -67,7 +68,7 @@ class IndexLinear(nn.Module):
 
         if weight is None:
             like = torch.empty(0, device=device, dtype=dtype)
-            weight = self._initialize(sparse.empty_table((input_size, output_size), like))
+            weight = self._initialize(empty_large((input_size, output_size), like))
         sparse.check_table(weight)
         self.weight = _shared("weight", weight, (input_size, output_size))
         if bias is True:

@@ -22,7 +22,7 @@ from rnnlab.kernels.cpu.sparse.batch import (
 from rnnlab.kernels.cpu.sparse.table import Columns, Pointer, read, stored, write, zeros
 from rnnlab.kernels.cpu.sparse.widths import for_width
 from rnnlab.kernels.cpu.vector import advance, keep_first, pointer_to
-from rnnlab.kernels.sparse.memory import empty_table
+from rnnlab.kernels.memory import empty_large
 
 # A pass of the sort writes to one cache line for each value of a digit.
 DIGIT_BITS = 11
@@ -44,7 +44,7 @@ def weight_grad(
         raise ValueError(f"A batch of {entries} keys is too large for a table of {limit} rows")
     threads = threads_for_entries(entries, width)
     sizes = sizes.long()
-    scratch = empty_table((2 * (entries + threads) + (threads << DIGIT_BITS),), sizes)
+    scratch = empty_large((2 * (entries + threads) + (threads << DIGIT_BITS),), sizes)
     owners = sizes.new_empty(entries, dtype=torch.int32 if rows < 2**31 else torch.int64)
     summary = array("q", [0] * (FIELDS * threads))
     shared = summary.buffer_info()[0], scratch, owners, entry_bits
@@ -52,7 +52,7 @@ def weight_grad(
     if not accepts(_SORT, *shared, key_bits, *batch, threads=threads):
         return None
     distinct = sum(summary[DISTINCT::FIELDS])
-    touched, sums = sizes.new_empty(1, distinct), empty_table((distinct, *row_shape), grad)
+    touched, sums = sizes.new_empty(1, distinct), empty_large((distinct, *row_shape), grad)
     kernel = for_width(sum_part, width, values.itemsize)
     kernel(*shared, touched, stored(sums), stored(grad), values, threads=threads)
     return touched, sums

@@ -1,4 +1,4 @@
-"""Memory for tables and their gradients."""
+"""Memory for tables, gradients and sequences."""
 
 import ctypes
 import mmap
@@ -10,10 +10,10 @@ from torch import Tensor
 _HUGE_PAGE = 2 << 20
 
 
-def empty_table(shape: tuple[int, ...], like: Tensor) -> Tensor:
+def empty_large(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """`like.new_empty(shape)`, on huge pages where Linux grants them.
 
-    With 4 KiB pages, every row of a large table misses the TLB, and a fresh gradient spends more
+    With 4 KiB pages, every row of a large table misses the TLB, and a fresh buffer spends more
     time in page faults than in sums.
     """
     table = like.new_empty(shape)
