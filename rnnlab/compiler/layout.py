@@ -77,7 +77,7 @@ class PackedLayout(Layout):
 
     def __init__(self, mask: Tensor) -> None:
         real = mask.contiguous()
-        self._lengths = lengths = real.numpy().sum(axis=0, dtype=np.int64)
+        lengths = real.numpy().sum(axis=0, dtype=np.int64)
         super().__init__(int(lengths.max()), len(lengths))
         self.used = int(lengths.sum())
         self.shape = -(-self.used // self.batch), self.batch
