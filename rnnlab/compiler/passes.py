@@ -13,7 +13,7 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.program import Buffer, Extent, Place, Program, Store
 from rnnlab.compiler.values import Op, Piece, Row, Value, Weight, needed_for, width_of, with_offsets
 
-# Compilation takes about 5 ms for each value, and a little more than linearly.
+# Compile time grows with the number of values.
 MAX_VALUES = 1000
 
 

@@ -70,8 +70,8 @@ class Planner:
 
 
 def _plan(planner: Planner, call: Call, batch: int) -> Plan:
-    trace = _rewritten(trace_step(call, batch))
     if batch != (probe := _probe_size(call)):
+        trace = _rewritten(trace_step(call, batch))
         twin = planner._cached(_plan, call, probe)
         if isinstance(twin, Plan) and same_program(trace, twin.trace):
             return Plan(trace, twin)

@@ -93,7 +93,7 @@ class Stepper:
         self._places = _places(self._watch.tensors)
         self._states, self._state_structure = call.states, call.structures[1]
         self._outputs = kernel.trace.output_structure
-        self._is_bare = self._outputs.child(0).is_leaf()  # Unflattening takes 2 microseconds.
+        self._is_bare = self._outputs.child(0).is_leaf()  # Then no step needs to unflatten.
 
     def advance(self, x: Any) -> Any:
         """The output for `[batch, ...]`, or None if the input or the layer is not as it was."""

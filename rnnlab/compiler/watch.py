@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.modes import has_hooks
 
-# Checking costs about 30 nanoseconds for each value, on every call.
+# Every value is checked on every call.
 MAX_WATCHED = 20_000
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"

@@ -83,10 +83,9 @@ class Bidirectional(nn.Module):
             backwards = flip(layout(flags))
             behind, last = run_layer(self.backward_layer, flip(x), state=before[1], **backwards)
         y = tree_map(self._merged, ahead, flip(behind))
-        return pack_like(layout(y), packed) if isinstance(packed, PackedSequence) else y, (
-            first,
-            last,
-        )
+        if isinstance(packed, PackedSequence):
+            y = pack_like(layout(y), packed)
+        return y, (first, last)
 
     def _merged(self, ahead: Tensor, behind: Tensor) -> Tensor:
         if self.merge == "concat":

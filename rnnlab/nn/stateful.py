@@ -98,7 +98,7 @@ class Stateful(nn.Module):
     ) -> Any:
         """The outputs for one chunk, `[time, batch, ...]`."""
         afresh = self.training not in _REMEMBERS[self.remember] and self._stream.follows
-        return self._advance(x, mask, reset, lengths, afresh)
+        return self._advance(x, mask, reset, lengths, afresh, is_batch_first(self.module))
 
     def step(self, x: Any, mask: Tensor | None = None, reset: Tensor | None = None) -> Any:
         """The output for one step, `[batch, ...]`. `mask` and `reset` are `[batch]`."""
@@ -116,7 +116,7 @@ class Stateful(nn.Module):
             x = replace(x, sizes=x.sizes.unsqueeze(axis))
         else:
             x = tree_map_only(Tensor, lambda t: t.unsqueeze(axis), x)
-        y = self._advance(x, mask, reset, None, afresh=False)
+        y = self._advance(x, mask, reset, None, afresh=False, batch_first=bool(axis))
         if plain and type(self.module) is Recurrent:
             self._stream.stepper = self.module.stepper(x, self._stream.state)
         return tree_map_only(Tensor, lambda t: t.squeeze(axis) if t.dim() > axis else t, y)
@@ -193,11 +193,12 @@ class Stateful(nn.Module):
         tape.log_probs = [torch.cat(terms) for terms in zip(*calls, strict=True)]
         return tape.reinforce(reward)
 
-    def _advance(self, x: Any, mask: Any, reset: Any, lengths: Any, afresh: bool) -> Any:
+    def _advance(
+        self, x: Any, mask: Any, reset: Any, lengths: Any, afresh: bool, batch_first: bool
+    ) -> Any:
         stream = self._settled()
         if afresh or (stream.follows and stream.training != self.training):
             stream = _Stream()
-        batch_first = is_batch_first(self.module)
         extents = x.sizes if isinstance(x, SparseRows) else x
         like = first_tensor(swap_axes(extents) if batch_first else extents)
         flags = checked_flags(like, batch_first, mask, reset, lengths)

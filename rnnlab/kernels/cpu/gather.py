@@ -6,8 +6,8 @@ from numba import types
 from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel, threads_for
-from rnnlab.kernels.cpu.sparse.table import Columns, Pointer, prefetch
-from rnnlab.kernels.cpu.vector import pointer_to
+from rnnlab.kernels.cpu.sparse.table import Columns, prefetch
+from rnnlab.kernels.cpu.vector import Pointer, pointer_to
 
 _ROWS_AHEAD = 4
 _OPENING = Columns(64)  # how much of a row is requested ahead

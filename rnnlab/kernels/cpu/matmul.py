@@ -14,10 +14,8 @@ from rnnlab.kernels.cpu.cache import load_module
 from rnnlab.kernels.cpu.launch import Kernel, call_routine, dtype_name, helper, threads_for
 from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW, VECTOR_BYTES
 from rnnlab.kernels.cpu.tile import TILE_ROWS, TILE_VECTORS, multiply_tile
-from rnnlab.kernels.cpu.vector import advance, lane_count, load_first, store
+from rnnlab.kernels.cpu.vector import Pointer, advance, lane_count, load_first, store
 from rnnlab.kernels.memory import empty_large
-
-Pointer = Any
 
 # A block of `b` this deep and wide, and this many rows of `a` and `c`, share the L2 cache.
 BLOCK_DEPTH = 256

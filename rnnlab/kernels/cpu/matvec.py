@@ -5,7 +5,6 @@ matrix, as three integers, in place of its panels.
 """
 
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +12,15 @@ from torch import Tensor
 from rnnlab.kernels.cpu.cache import load_module
 from rnnlab.kernels.cpu.launch import dtype_name, helper
 from rnnlab.kernels.cpu.maths import multiply_add, sum_of_lanes
-from rnnlab.kernels.cpu.vector import advance, first_lane, lane_count, load, load_first, store_first
-
-Pointer = Any
+from rnnlab.kernels.cpu.vector import (
+    Pointer,
+    advance,
+    first_lane,
+    lane_count,
+    load,
+    load_first,
+    store_first,
+)
 
 _ROUTINE = """
 from numba import cfunc, types

@@ -1,14 +1,10 @@
 """Kernels that leave the padding out of a batch. `compiler.layout` describes the layout."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel, threads_for
-from rnnlab.kernels.cpu.vector import advance
-
-Pointer = Any
+from rnnlab.kernels.cpu.vector import Pointer, advance
 
 
 def place_steps(

@@ -17,6 +17,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from rnnlab.kernels.cpu.lanes import Lanes, splat, vector_of
 from rnnlab.kernels.cpu.machine import VECTOR_BYTES
 
+Pointer = Any
+"""What a kernel gets for a tensor."""
+
 
 class Vector(types.Type):
     def __init__(self, dtype: types.Float) -> None:

@@ -6,8 +6,7 @@ from numba import njit, types
 from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel, helper, threads_for
-from rnnlab.kernels.cpu.sparse.table import Pointer
-from rnnlab.kernels.cpu.vector import pointer_to
+from rnnlab.kernels.cpu.vector import Pointer, pointer_to
 
 # How many entries ahead a table's row is requested from memory.
 PREFETCH_DISTANCE = 24

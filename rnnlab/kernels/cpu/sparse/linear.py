@@ -14,7 +14,6 @@ from rnnlab.kernels.cpu.sparse.batch import (
 from rnnlab.kernels.cpu.sparse.table import (
     ONE,
     Columns,
-    Pointer,
     lanes_of,
     prefetch,
     read,
@@ -23,7 +22,7 @@ from rnnlab.kernels.cpu.sparse.table import (
     zeros,
 )
 from rnnlab.kernels.cpu.sparse.widths import for_width
-from rnnlab.kernels.cpu.vector import advance, first_lane
+from rnnlab.kernels.cpu.vector import Pointer, advance, first_lane
 from rnnlab.kernels.sparse.checks import SUM_DTYPES
 
 

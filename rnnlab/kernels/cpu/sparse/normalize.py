@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.sparse.batch import accepts, keys_fit, reject, threads_for_entries
-from rnnlab.kernels.cpu.sparse.table import ONE, Pointer, raise_to, read, stored
-from rnnlab.kernels.cpu.vector import first_lane
+from rnnlab.kernels.cpu.sparse.table import ONE, raise_to, read, stored
+from rnnlab.kernels.cpu.vector import Pointer, first_lane
 
 
 def track_maximum(running_max: Tensor, keys: Tensor, values: Tensor, key_offset: int) -> None:

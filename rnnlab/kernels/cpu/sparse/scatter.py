@@ -14,8 +14,8 @@ from rnnlab.kernels.cpu.sparse.batch import (
     share_of_batch,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import ONE, Pointer, lanes_of, prefetch, read, stored, write
-from rnnlab.kernels.cpu.vector import advance
+from rnnlab.kernels.cpu.sparse.table import ONE, lanes_of, prefetch, read, stored, write
+from rnnlab.kernels.cpu.vector import Pointer, advance
 
 # A thread picks out its own among this many entries at a time.
 CHUNK = 2048

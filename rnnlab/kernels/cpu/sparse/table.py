@@ -19,8 +19,6 @@ from rnnlab.kernels.cpu.lanes import INT32, Lanes, call
 from rnnlab.kernels.cpu.machine import CPU_FEATURES, VECTOR_BYTES
 from rnnlab.kernels.cpu.vector import Vector
 
-Pointer = Any
-
 CACHE_LINE = 64
 
 _DISGUISES = {torch.bfloat16: torch.int16, torch.float16: torch.uint16}

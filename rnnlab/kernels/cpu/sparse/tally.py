@@ -13,8 +13,8 @@ from torch import Tensor
 from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.sparse.batch import accepts, reject, share_of_batch, threads_for_entries
 from rnnlab.kernels.cpu.sparse.scatter import add_to_row
-from rnnlab.kernels.cpu.sparse.table import Pointer, stored
-from rnnlab.kernels.cpu.vector import advance
+from rnnlab.kernels.cpu.sparse.table import stored
+from rnnlab.kernels.cpu.vector import Pointer, advance
 
 MOST_SHARES = 16
 # Fewer entries than this are not worth a share of their own.

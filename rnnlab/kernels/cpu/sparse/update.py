@@ -15,8 +15,8 @@ from rnnlab.kernels.cpu.sparse.batch import (
     reject,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import ONE, Pointer, lanes_of, prefetch, read, stored, write
-from rnnlab.kernels.cpu.vector import pointer_to
+from rnnlab.kernels.cpu.sparse.table import ONE, lanes_of, prefetch, read, stored, write
+from rnnlab.kernels.cpu.vector import Pointer, pointer_to
 from rnnlab.kernels.sparse.update import RowRule
 
 MEAN, SQUARE, PEAK = 1, 2, 4

@@ -19,9 +19,9 @@ from rnnlab.kernels.cpu.sparse.batch import (
     share_of_batch,
     threads_for_entries,
 )
-from rnnlab.kernels.cpu.sparse.table import Columns, Pointer, read, stored, write, zeros
+from rnnlab.kernels.cpu.sparse.table import Columns, read, stored, write, zeros
 from rnnlab.kernels.cpu.sparse.widths import for_width
-from rnnlab.kernels.cpu.vector import advance, keep_first, pointer_to
+from rnnlab.kernels.cpu.vector import Pointer, advance, keep_first, pointer_to
 from rnnlab.kernels.memory import empty_large
 
 # A pass of the sort writes to one cache line for each value of a digit.

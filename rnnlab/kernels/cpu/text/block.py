@@ -9,12 +9,11 @@ from numba import types
 
 from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.sparse.batch import inlined
-from rnnlab.kernels.cpu.sparse.table import Pointer
 from rnnlab.kernels.cpu.text.libsvm import read_libsvm_line
 from rnnlab.kernels.cpu.text.record import Fault, Record
 from rnnlab.kernels.cpu.text.scan import HASH, LINE_END, skip_blanks
 from rnnlab.kernels.cpu.text.vowpal import read_vowpal_line
-from rnnlab.kernels.cpu.vector import pointer_to
+from rnnlab.kernels.cpu.vector import Pointer, pointer_to
 
 
 class Block(NamedTuple):

@@ -4,8 +4,8 @@ from numba import types
 
 from rnnlab.kernels.cpu.launch import helper
 from rnnlab.kernels.cpu.sparse.batch import inlined
-from rnnlab.kernels.cpu.sparse.table import Pointer
 from rnnlab.kernels.cpu.text.scan import read_whole
+from rnnlab.kernels.cpu.vector import Pointer
 
 _WORD = 0xFFFFFFFF
 

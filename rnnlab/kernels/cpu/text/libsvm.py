@@ -3,7 +3,6 @@
 from numba import types
 
 from rnnlab.kernels.cpu.launch import helper
-from rnnlab.kernels.cpu.sparse.table import Pointer
 from rnnlab.kernels.cpu.text.hashing import hash_key
 from rnnlab.kernels.cpu.text.record import LARGEST_KEY, Fault, Record, ends_word, read_labels
 from rnnlab.kernels.cpu.text.scan import (
@@ -16,6 +15,7 @@ from rnnlab.kernels.cpu.text.scan import (
     read_whole,
     skip_blanks,
 )
+from rnnlab.kernels.cpu.vector import Pointer
 
 _Q, _I, _D = b"qid"
 

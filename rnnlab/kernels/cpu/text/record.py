@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from rnnlab.kernels.cpu.launch import helper
 from rnnlab.kernels.cpu.sparse.batch import inlined
-from rnnlab.kernels.cpu.sparse.table import Pointer
 from rnnlab.kernels.cpu.text.scan import (
     BAR,
     COMMA,
@@ -15,6 +14,7 @@ from rnnlab.kernels.cpu.text.scan import (
     is_blank,
     read_number,
 )
+from rnnlab.kernels.cpu.vector import Pointer
 
 LARGEST_KEY = 2**31 - 1
 """Stands for every key that int32 cannot hold, where keys are not hashed."""

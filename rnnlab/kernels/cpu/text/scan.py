@@ -4,7 +4,7 @@ import numpy as np
 from numba import types
 
 from rnnlab.kernels.cpu.sparse.batch import inlined
-from rnnlab.kernels.cpu.sparse.table import Pointer
+from rnnlab.kernels.cpu.vector import Pointer
 
 TAB, LINE_END, SPACE, HASH, QUOTE, PLUS, COMMA, MINUS, POINT, ZERO, COLON, BAR = b"\t\n #'+,-.0:|"
 LOWER_E, UPPER_E = b"eE"

@@ -7,7 +7,6 @@ from numba import types
 
 from rnnlab.kernels.cpu.launch import helper
 from rnnlab.kernels.cpu.sparse.batch import inlined
-from rnnlab.kernels.cpu.sparse.table import Pointer
 from rnnlab.kernels.cpu.text.hashing import hash_name
 from rnnlab.kernels.cpu.text.record import Fault, Record, ends_word, read_labels
 from rnnlab.kernels.cpu.text.scan import (
@@ -23,6 +22,7 @@ from rnnlab.kernels.cpu.text.scan import (
     read_number,
     skip_blanks,
 )
+from rnnlab.kernels.cpu.vector import Pointer
 
 _NOT_NUMBERS = tuple(int.from_bytes(word) for word in (b"nan", b"inf", b"infinity"))
 
