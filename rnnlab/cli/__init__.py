@@ -13,7 +13,7 @@ from io import TextIOWrapper
 
 import rnnlab
 
-_COMMANDS = ("train", "eval", "predict", "explain", "verify", "list")
+_COMMANDS = ("train", "resume", "eval", "predict", "explain", "verify", "report", "export", "list")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

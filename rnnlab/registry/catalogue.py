@@ -89,6 +89,9 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
     | {name.lower(): f"rnnlab.optim:{name}" for name in ("SGD", "Adagrad", "AdamW")},
     "scheduler": _subclasses(lr_scheduler, lr_scheduler.LRScheduler),
 }
+for _area in ("text", "tables", "seq", "runs", "sweeps", "export"):
+    for _kind, _types in resolve_name(f"rnnlab.registry.new_{_area}:TYPES").items():
+        _BUILT_IN[_kind] |= _types
 _registered: dict[tuple[Kind, str], type] = {}
 
 

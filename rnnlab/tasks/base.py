@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytorch_lightning import LightningModule
 from torch import Tensor
@@ -14,6 +14,9 @@ from rnnlab import nn, optim
 from rnnlab.data import DataModule
 from rnnlab.registry import Sizes
 from rnnlab.tasks.optimization import Optimization, gradient_values
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Inputs(NamedTuple):
@@ -75,6 +78,10 @@ class Task(LightningModule):
     def sample(self, seed: int) -> str | None:
         """Something to show of the model during and after training, if the task has any."""
         return None
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Plots of the latest validation or test pass, by name, for TensorBoard and the folder."""
+        return {}
 
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self.parameters(), self._training_length)
