@@ -9,6 +9,8 @@ backend: auto
 plugins: []
 scheduler: null
 early_stopping: null
+checkpoint:
+  every_seconds: 300
 
 hydra:
   run:

@@ -1,9 +1,23 @@
 """The top level of a run's config."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from rnnlab.registry import ConfigError
+from rnnlab.registry import ConfigError, construct
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpointing:
+    """The `checkpoint` section."""
+
+    every_seconds: float | None = 300
+    """The longest that a run trains without saving. With None, it saves only as it validates."""
+
+    def __post_init__(self) -> None:
+        if self.every_seconds is not None and not self.every_seconds >= 0:
+            raise ConfigError(
+                f"checkpoint.every_seconds: must be 0 or more, got {self.every_seconds}"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +33,13 @@ class Config:
     optimizer: dict[str, Any]
     scheduler: dict[str, Any] | None = None
     early_stopping: dict[str, Any] | None = None
+    checkpoint: dict[str, Any] = field(default_factory=lambda: asdict(Checkpointing()))
     trainer: dict[str, Any]
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
             raise ConfigError(f"seed: must be from 0 to {2**32 - 1}, got {self.seed}")
+        self.checkpointing()
+
+    def checkpointing(self) -> Checkpointing:
+        return construct(Checkpointing, self.checkpoint, "checkpoint")
