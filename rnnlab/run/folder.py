@@ -17,6 +17,8 @@ from rnnlab.registry import ConfigError
 CONFIG = "config.yaml"
 ENVIRONMENT = "environment.json"
 METRICS = "metrics.json"
+STATUS = "status.json"
+FIGURES = "figures"
 SWEEP = "sweep.json"
 CHECKPOINTS = "checkpoints"
 BEST = f"{CHECKPOINTS}/best.ckpt"

@@ -6,7 +6,8 @@ import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from lightning_fabric.utilities.logger import _flatten_dict
 from pytorch_lightning import Callback, Trainer
@@ -17,8 +18,12 @@ from torch.utils.tensorboard.summary import hparams
 from tqdm import tqdm
 
 from rnnlab.run.config import Config
+from rnnlab.run.folder import replacing
 from rnnlab.run.trainer import logged_scores
 from rnnlab.tasks.optimization import gradient_values
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BAR = "{percentage:3.0f}%|{bar}| step {n_fmt}/{total_fmt}, {remaining} left{postfix}"
 _STEPS_BETWEEN_SAMPLES = 100  # or a run with very short epochs would mostly write samples
@@ -110,6 +115,12 @@ class Monitor(Callback):
             self._writer._get_file_writer().add_summary(summary)
         self._write_scalars(best, step)
         self._write_text("val_best/sample", sample, step)
+
+    def write_figures(self, figures: dict[str, "Figure"], folder: Path, step: int) -> None:
+        for name, figure in figures.items():
+            with replacing(folder / f"{quote(name, safe=' ')}.png") as file:
+                figure.savefig(file, format="png", dpi=150)
+            self._writer.add_figure(f"val_best/{name}", figure, step)
 
     def _is_due(self, trainer: Any, step: int) -> bool:
         return step == 1 or step % max(trainer.log_every_n_steps, 1) == 0
