@@ -1,6 +1,13 @@
 """From names to classes, and from configs to objects with their keys checked and sizes inferred."""
 
-from rnnlab.registry.arguments import check_keys, construct, create, options, resolve_type
+from rnnlab.registry.arguments import (
+    check_keys,
+    construct,
+    create,
+    options,
+    resolve_type,
+    takes_public_sets,
+)
 from rnnlab.registry.catalogue import KINDS, Kind, lookup, names, register, user_types
 from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
 from rnnlab.registry.model import COMMON_KEYS, Sizes, build_model, is_block
@@ -26,5 +33,6 @@ __all__ = [
     "register",
     "resolve_type",
     "suggest",
+    "takes_public_sets",
     "user_types",
 ]

@@ -21,9 +21,26 @@ _WORDS = {
     Path: "a file's path",
     NoneType: "null",
 }
+_PUBLIC_SET_OPTIONS = {
+    name: Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    for name, annotation in {"dataset": str | None, "folder": Path | None}.items()
+}
 
 
 def options(cls: type) -> dict[str, Parameter]:
+    """The keys that a config may give a class."""
+    return _arguments(cls) | (_PUBLIC_SET_OPTIONS if takes_public_sets(cls) else {})
+
+
+def takes_public_sets(cls: type) -> bool:
+    """Whether `dataset` and `folder` stand for the files of this class, which never sees them."""
+    if getattr(cls, "registry_kind", None) != "data":
+        return False
+    own = _arguments(cls)
+    return "train" in own and own.keys().isdisjoint(_PUBLIC_SET_OPTIONS)
+
+
+def _arguments(cls: type) -> dict[str, Parameter]:
     """The named arguments of a constructor, with those that `**kwargs` hands on to a base."""
     found: dict[str, Parameter] = {}
     for constructor in _constructors(cls):

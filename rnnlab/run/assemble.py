@@ -7,6 +7,7 @@ from pytorch_lightning import seed_everything
 
 from rnnlab import nn
 from rnnlab.data import DataModule, Split
+from rnnlab.data.public import with_public_files
 from rnnlab.registry import build_model, create, resolve_type
 from rnnlab.run.config import Config
 from rnnlab.tasks import Optimization, Task
@@ -24,7 +25,7 @@ def assemble(
     config: Config, splits: Collection[Split], fitted: dict[str, Any] | None = None
 ) -> tuple[Task, DataModule]:
     """Read `splits` and build the task. `fitted` is the data's state in a checkpoint."""
-    data = create(config.data, "data", "data")
+    data = create(with_public_files(config.data, splits), "data", "data")
     data.seed = config.seed
     if fitted is not None:
         data.load_state_dict(fitted)

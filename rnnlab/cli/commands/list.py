@@ -1,4 +1,4 @@
-"""List the experiments, and everything that `type:` can name, with its options."""
+"""List the experiments, the public sets, and everything that `type:` can name, with its options."""
 
 import json
 import textwrap
@@ -17,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from rnnlab import registry
+    from rnnlab.data.public import public_sets
     from rnnlab.run.overrides import parse_overrides
     from rnnlab.run.sources import experiment_files
 
@@ -28,6 +29,9 @@ def run(arguments: Namespace) -> int:
     print("experiments")
     for name, file in experiment_files().items():
         _print_entry(name, _heading(file))
+    print("\npublic sets, for data.dataset")
+    for name, public in public_sets().items():
+        _print_entry(name, f"{public.about}. Credit: {public.credit}. Terms: {public.terms}")
     for kind in registry.KINDS:
         print(f"\n{kind} types")
         for name in registry.names(kind):
