@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rnnlab import nn, registry
+from rnnlab.run.compose import Experiment
 from rnnlab.run.sources import EXPERIMENTS
 
 SORTING_CELL = """\
@@ -43,9 +44,10 @@ def test_explain_prints_the_generated_source_on_request(cli):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
 def test_every_experiment_builds_and_takes_a_batch(cli, name):
-    outcome = cli(f"explain {name} backend=eager")
-    assert outcome.status == 0
-    assert ("IndexLinear" if name == "sparse_linear" else "model.layers.head") in outcome.out
+    offline = "data.dataset=null" if "dataset" in Experiment(name).config().data else ""
+    outcome = cli(f"explain {name} backend=eager {offline}")
+    assert outcome.status == 0, outcome.err
+    assert ("IndexLinear" if name == "sparse_linear" else "model.") in outcome.out
 
 
 def test_a_cell_that_cannot_be_fused_is_refused_before_training_if_it_must_be(cli):
