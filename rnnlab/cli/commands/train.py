@@ -47,7 +47,7 @@ def _train_once(name: str, overrides: list[str]) -> int:
 
 
 def _train_grid(name: str, overrides: list[str]) -> int:
-    from rnnlab.run.sweep import sweep
+    from rnnlab.run.sweep.conduct import sweep
 
     folder, jobs = sweep(name, overrides)
     names = list(dict.fromkeys(name for job in jobs for name in job.metrics))
