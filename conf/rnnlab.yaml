@@ -7,6 +7,7 @@ defaults:
 seed: 0
 backend: auto
 plugins: []
+parameter_budget: null
 scheduler: null
 early_stopping: null
 checkpoint:

@@ -30,6 +30,7 @@ class Config:
     data: dict[str, Any]
     task: dict[str, Any]
     model: dict[str, Any]
+    parameter_budget: int | None = None
     optimizer: dict[str, Any]
     scheduler: dict[str, Any] | None = None
     early_stopping: dict[str, Any] | None = None
