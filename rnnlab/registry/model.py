@@ -35,7 +35,10 @@ class Sizes:
     example: tuple[Any, ...]
     """Arguments for one small call of the model."""
     num_indices: int | None = None
-    """The `input_size` of a block that receives integers: the size of the vocabulary."""
+    """The `input_size` of a block that receives integers: the size of the vocabulary.
+
+    Without it, each block gets one more than the largest integer that the example brings it.
+    """
     output_size: int | None = None
     """The width of the model's output, and the `output_size` of a last block that gives none."""
 
@@ -146,7 +149,7 @@ class _Builder:
             gets_indices = bool(tensors) and not tensors[0].is_floating_point()
             gets_rows = bool(args) and isinstance(args[0], nn.SparseRows)
             last_axis = tensors[0].shape[-1] if tensors and tensors[0].dim() else None
-            width = self.sizes.num_indices if gets_indices else last_axis
+            width = self._num_indices(tensors[0]) if gets_indices else last_axis
             if path not in self.called:
                 self.called.add(path)
                 self._check_heads_come_last(path, given, inferred)
@@ -171,6 +174,9 @@ class _Builder:
                 raise _EndOfPass(ConfigError(f"{path}: {cause}")) from error
 
         module.forward = watched
+
+    def _num_indices(self, indices: Tensor) -> int | None:
+        return self.sizes.num_indices or (int(indices.max()) + 1 if indices.numel() else None)
 
     def _check_heads_come_last(
         self, path: str, given: dict[str, Any], inferred: dict[str, int]

@@ -148,3 +148,16 @@ def test_a_shared_layer_cannot_take_two_widths():
             outputs: y
             """
         )
+
+
+def test_inputs_of_different_vocabularies_are_sized_by_the_example():
+    table = {"type": "embedding", "output_size": 3}
+    spec = {
+        "type": "graph",
+        "inputs": ["words", "tags"],
+        "layers": {"a": table, "b": table},
+        "nodes": {"y": "a(words) + b(tags)"},
+        "outputs": "y",
+    }
+    model = build_model(spec, Sizes((torch.tensor([0, 49]), torch.tensor([6, 0]))))
+    assert [layer.num_embeddings for layer in model.layers] == [50, 7]
