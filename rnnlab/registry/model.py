@@ -108,6 +108,8 @@ class _Builder:
 
     def build(self, spec: Any, path: str, draft: bool) -> Module:
         cls = resolve_type(spec, "block", path)
+        if cls is nn.Bidirectional and "forward_layer" in spec:  # a twin with weights of its own
+            spec = {**spec, "backward_layer": spec.get("backward_layer") or spec["forward_layer"]}
         given = {
             key: self._build_argument(value, f"{path}.{key}", draft)
             for key, value in spec.items()

@@ -161,3 +161,14 @@ def test_inputs_of_different_vocabularies_are_sized_by_the_example():
     }
     model = build_model(spec, Sizes((torch.tensor([0, 49]), torch.tensor([6, 0]))))
     assert [layer.num_embeddings for layer in model.layers] == [50, 7]
+
+
+def test_a_bidirectional_layer_mirrors_its_forward_layer_with_other_weights():
+    layer = {"type": "recurrent", "cell": {"type": "gru", "hidden_size": 4}}
+    spec, sizes = {"type": "bidirectional", "forward_layer": layer}, Sizes((torch.ones(3, 2, 5),))
+    torch.manual_seed(0)
+    written_out = build_model(spec | {"backward_layer": layer}, sizes)
+    torch.manual_seed(0)
+    model = build_model(spec, sizes)
+    torch.testing.assert_close(model.state_dict(), written_out.state_dict(), rtol=0, atol=0)
+    assert not model.forward_layer.cell.weight_hh.equal(model.backward_layer.cell.weight_hh)
