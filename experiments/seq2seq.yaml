@@ -1,0 +1,36 @@
+# Writes a target for each source: a bidirectional encoder, and a decoder with attention.
+defaults: [rnnlab, {data: pairs}, {task: seq2seq}, _self_]
+
+cell: gru
+width: 128
+
+model:
+  type: encoder_decoder
+  encoder:
+    type: sequential
+    layers:
+      embed: {type: embedding, output_size: 64}
+      drop: {type: dropout, p: 0.1}
+      rnn:
+        type: bidirectional
+        forward_layer: {type: recurrent, cell: {type: "${cell}", hidden_size: "${width}"}}
+        backward_layer: {type: recurrent, cell: {type: "${cell}", hidden_size: "${width}"}}
+  decoder:
+    type: sequential
+    layers:
+      embed: {type: embedding, output_size: 64}
+      drop: {type: dropout, p: 0.1}
+      rnn: {type: recurrent, cell: {type: "${cell}", hidden_size: "${width}"}}
+  attention:
+    type: attention
+    query: {type: linear, output_size: 64}
+    key: {type: linear, output_size: 64, bias: false}
+  head:
+    type: sequential
+    layers:
+      mix: {type: linear, output_size: "${width}"}
+      activate: {type: tanh}
+      logits: {type: linear}
+
+scheduler: {type: cosine_annealing_lr, interval: step}
+trainer: {max_epochs: 15}

@@ -1,0 +1,213 @@
+"""Pairs of a source and a target sequence."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnlab.data.base import Split
+from rnnlab.data.batches import ExampleBatches
+from rnnlab.data.in_memory import InMemoryData
+from rnnlab.data.pair_file import PairFormat
+from rnnlab.data.vocabulary import LINE_END, UNKNOWN, Level, Vocabulary, tokenize
+from rnnlab.registry import ConfigError, blame
+
+log = logging.getLogger(__name__)
+
+END = 1
+"""The index of the line end in both vocabularies. It opens each side, and closes a target."""
+
+
+class PairBatch(NamedTuple):
+    """The tensors are `[time, batch]`, padded at the end."""
+
+    source: Tensor
+    source_mask: Tensor
+    previous: Tensor
+    targets: Tensor
+    mask: Tensor
+    tokens: int
+    """The number of targets, which a GPU would otherwise be stopped to count."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    sources: list[str]
+    targets: list[str]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def take(self, numbers: np.ndarray) -> "Pairs":
+        rows = numbers.tolist()
+        return Pairs([self.sources[row] for row in rows], [self.targets[row] for row in rows])
+
+
+class PairData(InMemoryData[Pairs]):
+    """Lines of `SOURCE<TAB>TARGET` or `IN: SOURCE OUT: TARGET`; without `train`, numbers in words.
+
+    `separator` is any other text between the sides; `space` divides at the first one. `columns`
+    picks two of several, `quoted` reads fields as a spreadsheet writes them, and what matches the
+    regular expression `remove` is cut from each line.
+    """
+
+    vocabulary: Vocabulary
+    target_vocabulary: Vocabulary
+    longest_target: int
+
+    def __init__(
+        self,
+        source_level: Level = "word",
+        target_level: Level = "word",
+        separator: str | None = None,
+        columns: list[int] | None = None,
+        skip_lines: int | None = None,
+        quoted: bool | None = None,
+        remove: str | None = None,
+        allow_empty: bool = False,
+        max_vocabulary_size: int | None = None,
+        encoding: str = "utf-8",
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if separator == "":
+            raise ConfigError("data.separator: is empty; for a space, write data.separator=space")
+        if skip_lines is not None and skip_lines < 0:
+            raise ConfigError(f"data.skip_lines: must be zero or more, got {skip_lines}")
+        if max_vocabulary_size is not None and max_vocabulary_size < 3:
+            raise ConfigError("data.max_vocabulary_size: must be 3 or more: it counts 2 markers")
+        with blame("data.remove"):
+            pattern = re.compile(remove) if remove else None
+        self.format = PairFormat(
+            separator, _two_columns(columns), skip_lines, quoted, pattern, allow_empty, encoding
+        )
+        self.source_level, self.target_level = source_level, target_level
+        self.max_vocabulary_size = max_vocabulary_size
+
+    def load(self, path: Path | None) -> Pairs:
+        pairs = Pairs([], [])
+        for source, target in _numbers_in_words() if path is None else self.format.pairs(path):
+            pairs.sources.append(source)
+            pairs.targets.append(target)
+        return pairs
+
+    def groups(self, examples: Pairs) -> np.ndarray:
+        """A source that comes twice must not validate what it trained."""
+        numbers: dict[str, int] = {}
+        keys = ("\n".join(tokenize(text, self.source_level)) for text in examples.sources)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+    def fit(self, examples: Pairs) -> None:
+        self.vocabulary = self._vocabulary(examples.sources, self.source_level)
+        self.target_vocabulary = self._vocabulary(examples.targets, self.target_level)
+        self.longest_target = max(len(tokenize(t, self.target_level)) for t in examples.targets)
+
+    def batches_of(self, examples: Pairs, split: Split) -> ExampleBatches[PairBatch]:
+        sources = _Side(examples.sources, self.vocabulary)
+        targets = _Side(examples.targets, self.target_vocabulary)
+        if split != "train" and (sources.unknown or targets.unknown):
+            message = "%s: %d source and %d target tokens are unknown; no prediction matches those"
+            log.warning(message, split, sources.unknown, targets.unknown)
+
+        def make(numbers: np.ndarray) -> PairBatch:
+            previous, mask = targets.padded(numbers)
+            following, _ = targets.padded(numbers, shift=1)
+            return PairBatch(*sources.padded(numbers), previous, following, mask, int(mask.sum()))
+
+        lengths = sources.lengths + targets.lengths
+        return ExampleBatches(make, len(examples), lengths=lengths, **self._batching(split))
+
+    def encode(self, sources: Sequence[str]) -> ExampleBatches[tuple[np.ndarray, Tensor, Tensor]]:
+        """Batches of similar length: the sources' numbers, their indices and the mask."""
+        side = _Side(sources, self.vocabulary)
+        size = self.eval_batch_size
+        return ExampleBatches(
+            lambda n: (n, *side.padded(n)), len(sources), size, None, side.lengths
+        )
+
+    def describe(self) -> str:
+        sizes = f"{len(self.vocabulary):,} and {len(self.target_vocabulary):,}"
+        return f"pairs: {super().describe()}; vocabularies of {sizes}"
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "vocabulary": {"tokens": self.vocabulary.tokens, "level": self.source_level},
+            "target_vocabulary": {
+                "tokens": self.target_vocabulary.tokens,
+                "level": self.target_level,
+            },
+            "longest_target": self.longest_target,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.vocabulary = Vocabulary(**state_dict["vocabulary"])
+        self.target_vocabulary = Vocabulary(**state_dict["target_vocabulary"])
+        for key, known in (
+            ("source_level", self.vocabulary),
+            ("target_level", self.target_vocabulary),
+        ):
+            if getattr(self, key) != known.level:
+                raise ConfigError(f"data.{key}: this run was trained with {known.level!r}")
+        self.longest_target = state_dict["longest_target"]
+
+    def _vocabulary(self, texts: list[str], level: Level) -> Vocabulary:
+        tokens = chain.from_iterable(tokenize(text, level) for text in texts)
+        frequent = Vocabulary.fit(tokens, level).tokens[1:]
+        return Vocabulary([UNKNOWN, LINE_END, *frequent][: self.max_vocabulary_size], level)
+
+
+class _Side:
+    """Texts as one array of indices, with a line end before and after each."""
+
+    def __init__(self, texts: Sequence[str], vocabulary: Vocabulary) -> None:
+        # In parts, since tokens as strings take ten times the memory.
+        parts = ("\n".join(texts[at : at + 4096]) for at in range(0, len(texts), 4096))
+        encoded = [vocabulary.encode(tokenize(part, vocabulary.level)).numpy() for part in parts]
+        self.indices = np.concatenate([*encoded, [END]], dtype=np.int32)
+        self.starts = np.flatnonzero(self.indices == END)
+        self.lengths = np.diff(self.starts)
+        self.unknown = int((self.indices == vocabulary.unknown).sum())
+
+    def padded(self, numbers: np.ndarray, shift: int = 0) -> tuple[Tensor, Tensor]:
+        steps = np.arange(self.lengths[numbers].max())[:, None]
+        mask = steps < self.lengths[numbers]
+        indices = self.indices[np.where(mask, self.starts[numbers] + steps + shift, 0)]
+        return torch.from_numpy(indices).long(), torch.from_numpy(mask)
+
+
+def _two_columns(columns: list[int] | None) -> tuple[int, int] | None:
+    if columns is None:
+        return None
+    if len(columns) != 2 or not all(type(column) is int and column >= 0 for column in columns):
+        raise ConfigError(f"data.columns: expected two positions, counted from 0; got {columns}")
+    return columns[0], columns[1]
+
+
+def _numbers_in_words(count: int = 3000) -> Iterable[tuple[str, str]]:
+    """Distinct pairs such as `two thousand sixteen` and `2 0 1 6`."""
+    small = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    small += "fifteen sixteen seventeen eighteen nineteen"
+    tens = "twenty thirty forty fifty sixty seventy eighty ninety"
+
+    def spell(number: int) -> list[str]:
+        for unit, name in ((1000, "thousand"), (100, "hundred")):
+            if number >= unit:
+                return [*spell(number // unit), name, *spell(number % unit)]
+        if number >= 20:
+            return [tens.split()[number // 10 - 2], *spell(number % 10)]
+        return [small.split()[number - 1]] if number else []
+
+    random, numbers = Random(0).random, {}
+    while len(numbers) < count:
+        number = int(10 ** (6 * random()))
+        numbers[" ".join(spell(number))] = " ".join(str(number))
+    return numbers.items()
