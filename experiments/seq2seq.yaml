@@ -1,9 +1,6 @@
 # Writes a target for each source: a bidirectional encoder, and a decoder with attention.
 defaults: [rnnlab, {data: pairs}, {task: seq2seq}, _self_]
 
-cell: gru
-width: 128
-
 model:
   type: encoder_decoder
   encoder:
@@ -13,14 +10,13 @@ model:
       drop: {type: dropout, p: 0.1}
       rnn:
         type: bidirectional
-        forward_layer: {type: recurrent, cell: {type: "${cell}", hidden_size: "${width}"}}
-        backward_layer: {type: recurrent, cell: {type: "${cell}", hidden_size: "${width}"}}
+        forward_layer: {type: recurrent, cell: {type: gru, hidden_size: 128}}
   decoder:
     type: sequential
     layers:
       embed: {type: embedding, output_size: 64}
       drop: {type: dropout, p: 0.1}
-      rnn: {type: recurrent, cell: {type: "${cell}", hidden_size: "${width}"}}
+      rnn: {type: recurrent, cell: {type: gru, hidden_size: 128}}
   attention:
     type: attention
     query: {type: linear, output_size: 64}
@@ -28,7 +24,7 @@ model:
   head:
     type: sequential
     layers:
-      mix: {type: linear, output_size: "${width}"}
+      mix: {type: linear, output_size: 128}
       activate: {type: tanh}
       logits: {type: linear}
 

@@ -1,5 +1,7 @@
 """A model that reads one sequence and writes another."""
 
+from typing import Any
+
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
@@ -82,3 +84,16 @@ class EncoderDecoder(nn.Module):
     ) -> tuple[Float[Tensor, "batch vocabulary"], State]:
         logits, state = self.decode(token[None], state, memory)
         return logits[0], state
+
+    def halves(self) -> tuple[nn.Module, nn.Module]:
+        """`encode` and `step` as modules that share this one's weights, for exporters."""
+        return _Method(self, "encode"), _Method(self, "step")
+
+
+class _Method(nn.Module):
+    def __init__(self, model: nn.Module, name: str) -> None:
+        super().__init__()
+        self.model, self.name, self.training = model, name, model.training
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.model, self.name)(*args, **kwargs)

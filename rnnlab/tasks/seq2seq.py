@@ -71,7 +71,7 @@ class Seq2Seq(ScoredTask):
     def sizes(cls, data: PairData) -> Sizes:
         sources, targets = len(data.vocabulary), len(data.target_vocabulary)
         example = torch.full((4, 2), sources - 1), torch.full((3, 2), targets - 1)
-        return Sizes(example, max(sources, targets), output_size=targets)
+        return Sizes(example, output_size=targets)
 
     def model_inputs(self, batch: PairBatch) -> Inputs:
         return Inputs((batch.source, batch.previous, batch.source_mask, batch.mask))
