@@ -22,15 +22,16 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
         return file.read().removeprefix("\ufeff")
 
 
-def read_blocks(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+def read_blocks(path: Path, encoding: str = "utf-8", longest: int | None = None) -> Iterator[str]:
     """That same text, a block of whole lines at a time. The last line too ends with `\\n`."""
+    longest = longest or LONGEST_LINE
     with _reading(path, encoding) as file:
         block = file.read(_BLOCK).removeprefix("\ufeff")
         while block:
-            rest = file.readline(LONGEST_LINE)
-            if len(rest) == LONGEST_LINE:
-                raise ConfigError(f"{path}: a line is longer than {LONGEST_LINE:,} characters")
-            block += rest
+            start = block.rfind("\n") + 1
+            block += file.readline(longest + 1)
+            if len(block) - start - block.endswith("\n") > longest:
+                raise ConfigError(f"{path}: a line is longer than {longest:,} characters")
             yield block if block.endswith("\n") else f"{block}\n"
             block = file.read(_BLOCK)
 

@@ -1,0 +1,126 @@
+"""Columns of dates and times. One spelling must fit a whole column."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlab.data.table.columns import Table, show
+from rnnlab.registry import ConfigError
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_ORDERS = (
+    *("Y m d", "d m Y", "m d Y", "d b Y", "b d Y", "d B Y", "B d Y", "Y b d"),
+    *("d m y", "m d y", "y m d", "d b y", "Y m", "m Y", "b Y", "B Y", "Y b", "b y"),
+)
+_FORMATS = (
+    *(mark.join(f"%{part}" for part in order.split()) for order in _ORDERS for mark in "-/. "),
+    *("%b %d, %Y", "%B %d, %Y", "%Y%m%d"),
+)
+_CLOCK = r"(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? ?([AP]M)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?"
+_TIME_OF_DAY = re.compile(rf"(?=.*:|\d\d?\.\d\d\.\d\d\Z(?<=00)){_CLOCK}", re.IGNORECASE)
+_WITH_TIME = re.compile(rf"(.{{6,20}}?)(?:T|,? +){_CLOCK}", re.IGNORECASE)
+_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.IGNORECASE)
+
+
+class Dates(NamedTuple):
+    times: np.ndarray
+    """`datetime64[us]`; in UTC if the cells name their offsets."""
+    format: str
+    is_utc: bool
+
+
+def is_time_of_day(cell: str) -> bool:
+    return _TIME_OF_DAY.fullmatch(cell) is not None
+
+
+def is_date(cell: str) -> bool:
+    """A plain number is none, though `20240131` or `2024.01` can be read as one."""
+    if len(cell) > 50 or re.fullmatch(r"\d*\.?\d*", cell):
+        return False
+    return any(_day(_divide(cell)[0], format) is not None for format in _FORMATS)
+
+
+def read_dates(
+    table: Table, cells: Sequence[str], format: str | None = None, usual: str | None = None
+) -> Dates:
+    """`format` is `strptime`'s. Where several fit and disagree, only `usual` can settle it."""
+    parts = [_divide(cell) for cell in cells]
+    if format is not None and re.search("%[HI]", format):
+        parts = [(cell, 0, False) for cell in cells]
+    days = list(dict.fromkeys(day for day, _, _ in parts))
+    readings = {each: _leading_days(days, each) for each in ([format] if format else _FORMATS)}
+    fitting = {each: found for each, found in readings.items() if len(found) == len(days)}
+
+    def quote(day: str) -> str:
+        row = next(row for row, part in enumerate(parts) if part[0] == day)
+        return f"{table.at(row)}: {show(cells[row])}"
+
+    if not fitting:
+        read = max(map(len, readings.values()))
+        raise ConfigError(
+            f"{quote(days[read])} is not a date{' like those above it' * bool(read)}. Remove the "
+            "row if it is no data, name the spelling as in data.date_format=%d/%m/%Y, or name "
+            "another data.time_column. If the header is further down, set data.skip_rows."
+        )
+    chosen = usual if usual in fitting else next(iter(fitting))
+    for other, found in fitting.items():
+        if chosen != usual and found != fitting[chosen]:
+            day = next(d for d, a, b in zip(days, found, fitting[chosen], strict=True) if a != b)
+            raise ConfigError(
+                f"{quote(day)} is ambiguous, and no other date of the file settles it. Set "
+                f"data.date_format={chosen} or data.date_format={other}."
+            )
+    if len(zoned := {has_offset for _, _, has_offset in parts}) > 1:
+        row = next(row for row, part in enumerate(parts) if part[2] != parts[0][2])
+        raise ConfigError(
+            f"{table.at(row)}: some times name their offset from UTC and some do not, as "
+            f"{show(cells[0])} and {show(cells[row])}. Give all one, or set data.time_column=[]."
+        )
+    starts = dict(zip(days, fitting[chosen], strict=True))
+    times = np.array([starts[day] + clock for day, clock, _ in parts], "datetime64[us]")
+    return Dates(times, chosen, zoned.pop() or "%z" in chosen)
+
+
+def _divide(cell: str) -> tuple[str, int, bool]:
+    """The day, the microseconds since its start, and whether those are in UTC."""
+    if quarter := _QUARTER.fullmatch(cell):
+        return f"{quarter[1]}-{3 * int(quarter[2]) - 2}", 0, False
+    if (match := _WITH_TIME.fullmatch(cell)) and (clock := _clock(*match.groups()[1:])) is not None:
+        return match[1], clock, bool(match[6])
+    return cell, 0, False
+
+
+@lru_cache(1 << 12)
+def _clock(hour: str, minute: str, second: str | None, half: str | None, zone: str) -> int | None:
+    hours = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
+    seconds = float((second or "0").replace(",", "."))
+    if int(hour) > (12 if half else 24) or int(minute) > 59 or seconds >= 60:
+        return None
+    offset = 0
+    if zone and zone[0] in "+-":
+        offset = int(f"{zone[0]}1") * (60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0))
+    return round(1e6 * (60 * (60 * hours + int(minute) - offset) + seconds))
+
+
+def _leading_days(days: Iterable[str], format: str) -> list[int]:
+    """Up to the first that the format does not fit."""
+    found = []
+    for day in days:
+        if (start := _day(day, format)) is None:
+            break
+        found.append(start)
+    return found
+
+
+def _day(text: str, format: str) -> int | None:
+    with suppress(ValueError, re.error):
+        time = datetime.strptime(text, format)
+        return (
+            time.replace(tzinfo=None) - (time.utcoffset() or timedelta()) - _EPOCH
+        ) // _MICROSECOND
+    return None

@@ -1,0 +1,82 @@
+"""Columns of numbers, with either decimal mark."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import numpy as np
+
+from rnnlab.data.table.columns import Column, Table, show
+from rnnlab.registry import ConfigError
+
+Decimal = Literal["point", "comma"]
+
+_SAMPLE = 1000
+_GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
+
+
+class _Spelling:
+    def __init__(self, mark: str, grouping: str) -> None:
+        whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}{_GAPS}]\d{{3}})+)"
+        self.pattern = re.compile(
+            rf"[-+\N{{MINUS SIGN}}]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+        )
+        self._plain = str.maketrans(f"{mark}\N{MINUS SIGN}", ".-", grouping + _GAPS)
+
+    def value(self, cell: str) -> float:
+        return float(cell.translate(self._plain))
+
+
+_SPELLINGS: dict[Decimal, _Spelling] = {"point": _Spelling(".", ","), "comma": _Spelling(",", ".")}
+
+
+def _marks(cell: str) -> list[Decimal]:
+    return [mark for mark, spelling in _SPELLINGS.items() if spelling.pattern.fullmatch(cell)]
+
+
+def is_numeric(column: Column, missing: Collection[str]) -> bool:
+    """A few numbers are enough, so that faulty cells are reported and hide no column."""
+    cells = [cell for cell in column.cells if cell.casefold() not in missing]
+    cells = cells[:: len(cells) // _SAMPLE + 1]
+    return sum(bool(_marks(cell)) for cell in cells) > 0.2 * len(cells)
+
+
+def decimal_mark(table: Table, columns: Sequence[Column], usual: Decimal | None) -> Decimal | None:
+    """The mark that the numbers show, or else `usual`. One like 1,234 shows nothing."""
+    doubtful = None
+    for column in columns:
+        for row, cell in enumerate(column.cells):
+            if "," in cell or "." in cell:
+                if len(marks := _marks(cell)) == 1:
+                    return marks[0]
+                doubtful = doubtful or (marks and (row, cell))
+    if usual or not doubtful:
+        return usual
+    row, cell = doubtful
+    # Semicolons divide the cells where the comma is the decimal mark.
+    if ("," in cell) == (table.separator == ";"):
+        return "comma" if "," in cell else "point"
+    raise ConfigError(
+        f"{table.at(row)}: {show(cell)} is ambiguous: its mark may divide thousands or start "
+        "decimals. Name the decimal mark with data.decimal=point or data.decimal=comma."
+    )
+
+
+def read_numbers(
+    table: Table, column: Column, decimal: Decimal, missing: Collection[str]
+) -> np.ndarray:
+    """float64, with NaN for a missing value."""
+    spelling, values = _SPELLINGS[decimal], {}
+    for cell in dict.fromkeys(column.cells):
+        if cell.casefold() in missing:
+            values[cell] = math.nan
+        elif spelling.pattern.fullmatch(cell) and abs(number := spelling.value(cell)) < 1e150:
+            values[cell] = number
+        else:
+            raise ConfigError(
+                f"{table.at(column.cells.index(cell))}: {show(cell)} in {column} is not a finite "
+                f"number with a decimal {decimal} (data.decimal). If it stands for no value, list "
+                "it in data.missing_values; to leave the column out, set data.columns."
+            )
+    return np.fromiter(map(values.__getitem__, column.cells), np.float64, len(table))

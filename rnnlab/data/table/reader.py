@@ -1,0 +1,125 @@
+"""From a file to a table."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from rnnlab.data.files import is_compressed, read_blocks
+from rnnlab.data.table.columns import Column, Row, Table, clean, listing, show
+from rnnlab.data.table.delimited import LONGEST_LINE, Layout, split_rows
+from rnnlab.data.table.header import fits, is_header, is_title, table_width
+from rnnlab.data.table.json_lines import read_json_lines
+from rnnlab.data.table.sniff import Dialect, sniff
+from rnnlab.registry import ConfigError
+
+log = logging.getLogger(__name__)
+
+_MOST_TITLES = 50
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TAB_SUFFIXES = (".tsv", ".tab")
+
+
+def read_table(
+    path: Path,
+    layout: Layout,
+    names: Collection[str] = (),
+    names_are_known: bool = False,
+    may_be_prose: bool = False,
+) -> Table:
+    """Every row of a file that holds anything, in its order, or an error that names the line.
+
+    `names` are those that a header is likely to hold. With `names_are_known`, a first row that has
+    none of them, and shows no other sign of being a header, is data. With `may_be_prose`, the file
+    may be one column of texts, whose commas divide nothing.
+    """
+    source, names = str(path), {clean(name).casefold() for name in names}
+    blocks = read_blocks(path, layout.encoding, LONGEST_LINE)
+    lines = [f"{line}\n" for block in blocks for line in block[:-1].split("\n")]
+    lines[: layout.skip_rows] = ["\n"] * min(layout.skip_rows, len(lines))  # keeps the numbering
+    first = next(filter(str.strip, lines), "").strip()
+    suffix = (path.with_suffix("") if is_compressed(path) else path).suffix.lower()
+
+    if suffix in _JSON_SUFFIXES or (first.startswith('{"') and first.endswith("}")):
+        table = read_json_lines(lines, source)
+    else:
+        separator = layout.separator
+        if separator is None and suffix in _TAB_SUFFIXES and any("\t" in line for line in lines):
+            separator = "\t"
+        dialect = sniff(lines, separator)
+        if may_be_prose and separator is None and _is_prose(first, dialect, suffix, names):
+            dialect = Dialect("\t")
+        rows = split_rows(lines, dialect, layout.quotes, source)
+        del lines
+        table = _tabulate(rows, dialect, layout.header, names, names_are_known, source)
+    if not table.lines or not table.columns:
+        raise ConfigError(f"{source}: the file has no rows")
+    return table
+
+
+def _is_prose(first: str, dialect: Dialect, suffix: str, names: Collection[str]) -> bool:
+    cells = [clean(cell).strip('"').casefold() for cell in first.split(dialect.separator)]
+    if any(cell in names for cell in cells):
+        return len(cells) == 1
+    return suffix != ".csv" and dialect.separator != "\t"
+
+
+def _tabulate(
+    rows: list[Row],
+    dialect: Dialect,
+    header: bool | None,
+    names: Collection[str],
+    names_are_known: bool,
+    source: str,
+) -> Table:
+    if not rows:
+        return Table(source, [], [])
+    width = table_width(rows)
+    top = rows[:_MOST_TITLES]
+    below_titles = next((n for n, row in enumerate(top) if not is_title(row, width)), 0)
+    start, has_header = below_titles, header
+    if header is None:
+        has_header = is_header(rows[start:], names, dialect.may_have_header)
+    if start and not has_header:  # what stands above data may be data
+        start = 0
+        if header is None and fits(rows[0], width):
+            has_header = is_header(rows, names, dialect.may_have_header)
+    _check_widths(rows[start:], width, dialect.separator, source)
+    if has_header is None and not names_are_known:
+        raise ConfigError(
+            f"{source}:{rows[start].line}: cannot tell whether this row is a header: "
+            f"{listing(map(show, rows[start].cells))}. Set data.header=true or data.header=false, "
+            "or data.skip_rows if the table starts further down."
+        )
+    if start:
+        log.info(
+            "%s: passed over a title above the header on line %d: %s",
+            *(source, rows[start].line, listing((show(row.cells[0]) for row in rows[:start]), 3)),
+        )
+    heads = rows[start].cells if has_header else [""] * width
+    body = rows[start + bool(has_header) :]
+    if has_header and (again := next((row for row in body if row.cells == heads), None)):
+        raise ConfigError(
+            f"{source}:{again.line}: this row repeats the header. Remove it, or set "
+            "data.header=false if both are data."
+        )
+    found = zip(heads, zip(*(row.cells for row in body), strict=False), strict=False)
+    kept = [(head, cells) for head, cells in found if head or any(cells)]
+    uses = Counter(heads)
+    columns = [Column(head, n, cells, uses[head] > 1) for n, (head, cells) in enumerate(kept)]
+    return Table(source, columns, [row.line for row in body], dialect.separator)
+
+
+def _check_widths(rows: Sequence[Row], width: int, separator: str, source: str) -> None:
+    for row in rows:
+        if not fits(row, width):
+            remedy = (
+                f"If the table starts below it, set data.skip_rows={row.line}."
+                if row is rows[0]
+                else "A cell that holds the separator needs quotation marks."
+            )
+            raise ConfigError(
+                f"{source}:{row.line}: split at {separator!r}, this row has {len(row.cells)} "
+                f"cell(s) where most have {width}: {listing(map(show, row.cells), 4)}. {remedy} "
+                "If the separator is another, set data.separator."
+            )

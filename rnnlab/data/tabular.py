@@ -1,0 +1,92 @@
+"""What all data that comes in tables shares: its files, their layout, and their columns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rnnlab.data.base import DataModule
+from rnnlab.data.table import Column, ColumnKey, Layout, Table, read_table
+from rnnlab.data.table.columns import as_keys
+from rnnlab.registry import ConfigError
+
+
+class TabularData(DataModule):
+    """Remembers which columns of the training file it read, to find them in any other file.
+
+    A `role` is the name of an option that chooses columns, such as `text_column`.
+    """
+
+    def __init__(
+        self,
+        train: Path | None = None,
+        val: Path | None = None,
+        test: Path | None = None,
+        encoding: str = "utf-8",
+        separator: str | None = None,
+        header: bool | None = None,
+        skip_rows: int = 0,
+        quotes: bool | None = None,
+    ) -> None:
+        super().__init__()
+        files = {"train": train, "val": val, "test": test}
+        self.files = {split: Path(file) for split, file in files.items() if file is not None}
+        self.layout = Layout(encoding, separator, header, skip_rows, quotes)
+        self._keys: list[ColumnKey] = []  # of the training file's columns
+        self._roles: dict[str, dict[str, Any]] = {}
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self._keys)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"table": {"columns": self._keys, "roles": self._roles}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._keys, self._roles = state_dict["table"]["columns"], state_dict["table"]["roles"]
+
+    def _restore_options(self, trained: dict[str, Any], *names: str) -> None:
+        """An option that gives the weights their meaning cannot change after training."""
+        for name in names:
+            if getattr(self, name) not in (None, trained[name]):
+                raise ConfigError(f"data.{name}: this run was trained with {trained[name]!r}")
+            setattr(self, name, trained[name])
+
+    def _read_table(
+        self, path: Path, likely: Iterable[ColumnKey], may_be_prose: bool = False
+    ) -> Table:
+        names = [key for key in (*likely, *self._keys) if isinstance(key, str)]
+        return read_table(path, self.layout, names, self.is_fitted, may_be_prose)
+
+    def _remember(self, table: Table, roles: Mapping[str, Sequence[Column]]) -> None:
+        self._keys = [column.key for column in table.columns]
+        self._roles = {
+            role: {"given": getattr(self, role), "positions": [c.position for c in columns]}
+            for role, columns in roles.items()
+        }
+
+    def _trained_keys(self, role: str) -> list[ColumnKey]:
+        return [self._keys[position] for position in self._roles[role]["positions"]]
+
+    def _recall(
+        self, table: Table, role: str, usual_names: Sequence[str] = ()
+    ) -> dict[ColumnKey, Column]:
+        """The columns that play `role`, by their keys in training. A new option overrules it."""
+        option, given, keys = f"data.{role}", getattr(self, role), self._trained_keys(role)
+        by_name = table.has_header and all(isinstance(key, str) for key in keys)
+        same_width = len(table.columns) == len(self._keys)
+        if given is not None and given != self._roles[role]["given"]:
+            return {column.key: column for column in table.find_all(given, option)}
+        if by_name:
+            found = table.find_all(keys, option)
+        elif len(usual := table.named(*usual_names)) == len(keys):
+            found = usual
+        elif same_width:
+            found = [table.columns[position] for position in self._roles[role]["positions"]]
+        elif given is not None and all(isinstance(key, int) for key in as_keys(given)):
+            found = table.find_all(given, option)
+        else:
+            raise ConfigError(
+                f"{table.source}: has {len(table.columns)} column(s), and the training file had "
+                f"{len(self._keys)}. Set {option} by name, or by position from 0."
+            )
+        return dict(zip(keys, found, strict=True))
