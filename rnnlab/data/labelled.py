@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rnnlab.data.base import DataModule, Split
+from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.labels import Labels
 from rnnlab.data.order import RowOrder, hold_out
 from rnnlab.data.targets import Kind, Targets
@@ -52,27 +53,16 @@ class Examples(Protocol):
 _Examples = TypeVar("_Examples", bound=Examples)
 
 
-class Batches:
-    """Makes a batch of each array of row numbers. Lightning tells `sampler` the epoch."""
+class _ShuffledRows(ExampleBatches[Batch]):
+    """For a file that may be too large for memory, and so for a shuffle of all its rows."""
 
-    batch_sampler = None  # Lightning expects both or neither
+    def __init__(self, make: Callable[[np.ndarray], Batch], order: RowOrder, size: int) -> None:
+        super().__init__(make, len(order), size)
+        self._order = order
 
-    def __init__(
-        self,
-        make: Callable[[np.ndarray], Batch],
-        order: Callable[[int], Iterable[np.ndarray]],
-        rows: int,
-        size: int,
-        sampler: RowOrder | None = None,
-    ) -> None:
-        self._make, self._order = make, order
-        self.rows, self.size, self.sampler = rows, size, sampler
-
-    def __len__(self) -> int:
-        return -(-self.rows // self.size)
-
-    def __iter__(self) -> Iterator[Batch]:
-        yield from map(self._make, self._order(self.size))
+    def numbers(self) -> Iterable[np.ndarray]:
+        self._order.set_epoch(self.epoch)
+        return self._order.shuffled(self._size)
 
 
 class LabelledData(DataModule, Generic[_Examples]):
@@ -133,7 +123,7 @@ class LabelledData(DataModule, Generic[_Examples]):
                 self.targets.check(examples.labels, source)
                 if unseen := self.targets.unseen(examples.labels):
                     log.warning("%s: labels unseen in training count as errors: %s", source, unseen)
-                self._add_scored(split, examples, range(examples.labels.rows))
+                self._add_scored(split, examples)
 
     def describe(self) -> str:
         counts = ", ".join(f"{count:,} {split}" for split, count in self._counts.items())
@@ -174,7 +164,7 @@ class LabelledData(DataModule, Generic[_Examples]):
                 self.batch_size or self._fitting(_suitable_batch_size(len(order))), len(order)
             )
             make = partial(self._batch, examples)
-            self.batches["train"] = Batches(make, order.shuffled, len(order), size, sampler=order)
+            self.batches["train"] = _ShuffledRows(make, order, size)
             self._counts["train"] = len(order)
         if "val" in splits and holds_out:
             self._add_scored("val", examples, held_out)
@@ -186,11 +176,16 @@ class LabelledData(DataModule, Generic[_Examples]):
             raise ConfigError(f"{file}: the file has no rows")
         return examples, file or "generated data"
 
-    def _add_scored(self, split: Split, examples: _Examples, rows: range | np.ndarray) -> None:
-        make = partial(self._batch, examples)
-        size = self._fitting(self.scoring_batch_size)
-        self.batches[split] = Batches(make, partial(_cut, rows), len(rows), size)
-        self._counts[split] = len(rows)
+    def _add_scored(
+        self, split: Split, examples: _Examples, rows: np.ndarray | None = None
+    ) -> None:
+        """Score `rows`, or else the whole file."""
+
+        def make(numbers: np.ndarray) -> Batch:
+            return self._batch(examples, numbers if rows is None else rows[numbers])
+
+        count = self._counts[split] = examples.labels.rows if rows is None else len(rows)
+        self.batches[split] = ExampleBatches(make, count, self._fitting(self.scoring_batch_size))
 
     def _fitting(self, batch_size: int) -> int:
         return min(batch_size, _MOST_OUTPUTS // self.targets.output_size)
@@ -198,7 +193,7 @@ class LabelledData(DataModule, Generic[_Examples]):
     def _unlabelled(
         self, examples: _Examples, tags: list[str]
     ) -> Iterator[tuple[Batch, list[str]]]:
-        for rows in _cut(range(len(tags)), self._fitting(self.scoring_batch_size)):
+        for rows in ExampleBatches(np.asarray, len(tags), self._fitting(self.scoring_batch_size)):
             yield self._with_bases(examples, rows), tags[rows[0] : rows[-1] + 1]
 
     def _with_bases(self, examples: _Examples, rows: np.ndarray) -> Batch:
@@ -214,10 +209,6 @@ class LabelledData(DataModule, Generic[_Examples]):
             weights = torch.from_numpy(labels.weights[rows] / mean)
         targets = self.targets.encode(labels, rows)
         return self._with_bases(examples, rows)._replace(targets=targets, weights=weights)
-
-
-def _cut(rows: range | np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (np.asarray(rows[start : start + size]) for start in range(0, len(rows), size))
 
 
 def _suitable_batch_size(rows: int) -> int:

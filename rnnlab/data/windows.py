@@ -1,11 +1,15 @@
 """Cutting one long sequence into batches for truncated backpropagation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import repeat
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+from rnnlab.data.batches import Batches
 
 PADDING = -100
 """The target of a position past the end of its row, which no loss counts."""
@@ -16,7 +20,7 @@ class Window(NamedTuple):
     targets: Int[Tensor, "time batch"]
 
 
-class Windows:
+class Windows(Batches[Window]):
     """A sequence cut into `rows` consecutive pieces, which are read side by side.
 
     Each row of a window continues that row of the window before, so a state can be carried. Every
@@ -32,7 +36,12 @@ class Windows:
     def __len__(self) -> int:
         return -(-len(self.inputs) // self.unroll)
 
-    def __iter__(self) -> Iterator[Window]:
-        for start in range(0, len(self.inputs), self.unroll):
-            steps = slice(start, start + self.unroll)
-            yield Window(self.inputs[steps], self.targets[steps])
+    def numbers(self) -> Iterable[np.ndarray]:
+        return repeat(np.arange(self.inputs.shape[1]), len(self))
+
+    def build(self, place: int, numbers: np.ndarray) -> Window:
+        steps = slice(place * self.unroll, (place + 1) * self.unroll)
+        inputs, targets = self.inputs[steps], self.targets[steps]
+        if len(numbers) == inputs.shape[1]:
+            return Window(inputs, targets)
+        return Window(inputs[:, numbers], targets[:, numbers])

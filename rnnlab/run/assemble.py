@@ -13,10 +13,10 @@ from rnnlab.run.config import Config
 from rnnlab.tasks import Optimization, Task
 
 
-def prepare(config: Config) -> tuple[Task, DataModule]:
+def prepare(config: Config, fitted: dict[str, Any] | None = None) -> tuple[Task, DataModule]:
     """Seed, read the data and build the untrained task."""
     seed_everything(config.seed, verbose=False)
-    task, data = assemble(config, ("train", "val", "test"))
+    task, data = assemble(config, ("train", "val", "test"), fitted)
     task.optimization.check(task.model)
     return task, data
 

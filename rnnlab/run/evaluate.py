@@ -1,13 +1,18 @@
 """Scoring a trained run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from rnnlab.data import Split
+import torch
+
+from rnnlab.data import DataModule, Split
+from rnnlab.registry import ConfigError
 from rnnlab.run.checkpoint import restore
 from rnnlab.run.overrides import parse_overrides
 from rnnlab.run.trainer import lightning, logged_scores, make_trainer
+from rnnlab.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +26,20 @@ def evaluate(run: str | Path, words: Sequence[str] = ()) -> dict[str, float]:
     splits = [split for split in _SCORED if f"data.{split}" in given] or _SCORED
     task, data, config = restore(run, words, splits)
     log.info("%s", data.describe())
-    trainer = make_trainer(config.trainer)
+    return score(task, data, data.batches, config.trainer, config.seed)
+
+
+def score(
+    task: Task, data: DataModule, splits: Iterable[Split], settings: dict[str, Any], seed: int
+) -> dict[str, float]:
+    """One pass over each of `splits`, on one device."""
+    trainer = make_trainer(settings)
+    if trainer.num_devices > 1:
+        raise ConfigError("trainer.devices: scoring uses one device")
     scores: dict[str, float] = {}
-    for split in data.batches:
-        score = trainer.validate if split == "val" else trainer.test
-        score(task, datamodule=data, verbose=False)
+    for split in splits:
+        torch.manual_seed(seed)  # for a model that samples even as it is scored
+        run_pass = trainer.validate if split == "val" else trainer.test
+        run_pass(task, datamodule=data, verbose=False)
         scores |= logged_scores(trainer, split)
     return scores

@@ -1,36 +1,43 @@
-"""One run, from its config to its scores."""
+"""One run, from its config or its folder to its scores."""
 
-import json
 import logging
-import math
-import shutil
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from typing import Any
+from urllib.parse import quote
 
-from pytorch_lightning.callbacks import Callback, EarlyStopping
+import torch
+from pytorch_lightning.callbacks import Callback
 from pytorch_lightning.utilities import move_data_to_device
 
-from rnnlab.registry import construct, load_plugin
-from rnnlab.run.assemble import prepare
-from rnnlab.run.checkpoint import Checkpoints, read_checkpoint
-from rnnlab.run.compose import revise, to_yaml
+from rnnlab.data import Split
+from rnnlab.registry import ConfigError, load_plugin
+from rnnlab.run.checkpoint import read_checkpoint
+from rnnlab.run.compose import to_yaml
 from rnnlab.run.config import Config
-from rnnlab.run.environment import describe_environment
+from rnnlab.run.environment import describe_environment, warn_of_changes
+from rnnlab.run.evaluate import score
 from rnnlab.run.explain import explain_loops, first_inputs, record_calls
+from rnnlab.run.fingerprint import check_unchanged, fingerprints
+from rnnlab.run.fit import Training
 from rnnlab.run.folder import (
-    CHECKPOINTS,
     CONFIG,
     ENVIRONMENT,
     FIGURES,
     METRICS,
-    STATUS,
     Destination,
+    hold,
+    replacing,
     write_json,
+    write_text,
 )
 from rnnlab.run.monitor import Monitor
-from rnnlab.run.trainer import check_validation_interval, lightning, logged_scores, make_trainer
+from rnnlab.run.ranks import other_ranks, using_threads
+from rnnlab.run.stored import last_checkpoint, read_json, stored_config, stored_environment
+from rnnlab.run.trainer import lightning, scoring_settings, settings_for_this_machine
 from rnnlab.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -47,76 +54,136 @@ class Result:
 
 @lightning()
 def train(config: Config, destination: Destination, callbacks: Sequence[Callback] = ()) -> Result:
-    """Check everything, and only then claim a folder, train, and score the best checkpoint."""
-    task, data = prepare(config)
-    checkpoints, monitor = Checkpoints(config, data), Monitor(config)
-    own = [checkpoints, monitor, *_early_stopping(config)]
-    trainer = make_trainer(config.trainer, [*own, *callbacks])
-    check_validation_interval(trainer, data.train_dataloader())
-    if trainer.max_steps == -1 and trainer.max_epochs in (None, -1):  # only time ends the run
-        task.optimization.configure(task.parameters(), lambda interval: math.inf)
-    device = trainer.strategy.root_device
-    inputs = move_data_to_device(first_inputs(task, data), device)
-    loops = explain_loops(record_calls(task.to(device).model, inputs))
+    """Check everything, and only then claim a folder, train, and score the best checkpoint.
 
-    folder = checkpoints.folder = destination.claim(CONFIG)
-    (folder / CONFIG).write_text(to_yaml(config), encoding="utf-8")
-    write_json(folder / ENVIRONMENT, describe_environment(device, loops))
-    log.info("run: %s", folder)
-    log.info("%s", data.describe())
-    parameters, start = sum(p.numel() for p in task.parameters()), perf_counter()
-    log.info("parameters: %s", f"{parameters:,}")
-    status = {"parameters": parameters, "seconds": 0.0, "step": 0, "finished": False}
-    write_json(folder / STATUS, status)
-    for path, loop in loops.items():
-        log.info("%s: %s (%s)", path, loop.backend, loop.reason)
-
-    monitor.open(folder)
-    try:
-        trainer.fit(task, datamodule=data)
-        if checkpoints.validated_step != trainer.global_step:  # it stopped between validations
-            if trainer.limit_val_batches:
-                trainer.validate(task, datamodule=data, verbose=False)
-            else:
-                checkpoints.save(trainer, {})
-        best = read_checkpoint(folder)
-        task.load_state_dict(best["state_dict"])
-        if "test" in data.batches:
-            trainer.test(task, datamodule=data, verbose=False)
-        metrics = best["scores"] | logged_scores(trainer, "test")
-        if type(task).figures is not Task.figures:
-            if "test" not in data.batches:  # by a trainer of its own, which saves nothing
-                make_trainer(config.trainer).validate(task, datamodule=data, verbose=False)
-            monitor.write_figures(task.figures(), folder / FIGURES, best["global_step"])
-        status |= {"seconds": perf_counter() - start, "step": trainer.global_step}
-        write_json(folder / STATUS, status | {"finished": True})
-        write_json(folder / METRICS, metrics)
-        sample = task.eval().sample(config.seed)
-        monitor.write_result(metrics, sample, best["global_step"])
-    finally:
-        monitor.close()
-    return Result(folder, best["global_step"], metrics, sample)
+    `callbacks` run in this process alone, and stop the run by raising.
+    """
+    run = _Run(config, None, callbacks)
+    with destination.held() as folder:
+        write_text(folder / CONFIG, to_yaml(config))
+        return run.complete(folder, config.plugins)
 
 
+@lightning()
 def resume(
     folder: str | Path, callbacks: Sequence[Callback] = (), plugins: Sequence[str | Path] = ()
 ) -> Result:
-    """Finish the run in `folder`."""
-    folder = Path(folder)
-    checkpoint = read_checkpoint(folder)
-    if (folder / METRICS).exists():
-        metrics = json.loads((folder / METRICS).read_bytes())
-        return Result(folder, checkpoint["global_step"], metrics, None)
+    """Finish the run in `folder`, with no code but that of the `plugins` named here."""
+    folder = Path(folder).expanduser()
+    if not (folder / CONFIG).is_file():
+        raise ConfigError(
+            f"{folder}: {'not the folder of a run' if folder.exists() else 'no such folder'}"
+        )
+    if not (folder / METRICS).exists():
+        with hold(folder):
+            if not (folder / METRICS).exists():  # its holder may have finished just now
+                return _go_on(folder, callbacks, plugins)
+    log.info("%s: this run has already finished", folder)
+    return Result(folder, read_checkpoint(folder)["global_step"], read_json(folder / METRICS), None)
+
+
+def _go_on(folder: Path, callbacks: Sequence[Callback], plugins: Sequence[str | Path]) -> Result:
+    environment, last = stored_environment(folder), last_checkpoint(folder)
     for plugin in plugins:
         load_plugin(plugin)
-    config = revise(checkpoint["config"], ())
-    shutil.rmtree(folder / CHECKPOINTS)
-    (folder / CONFIG).unlink()
-    return train(config, Destination(folder, "hydra.run.dir"), callbacks)
+    config = stored_config(folder, last)
+    # Sums are split among the threads, so another number of them would round differently.
+    with using_threads(environment.get("threads", torch.get_num_threads())):
+        run = _Run(config, last, callbacks, settings_for_this_machine(config.trainer))
+        warn_of_changes(environment, run.environment)
+        log.info("resuming from step %d", last["global_step"] if last else 0)
+        del last  # it is as large as the model and its optimiser
+        return run.complete(folder, plugins)
 
 
-def _early_stopping(config: Config) -> list[Callback]:
-    if config.early_stopping is None:
-        return []
-    fixed = {"monitor": "val/loss", "mode": "min", "check_on_train_epoch_end": False}
-    return [construct(EarlyStopping, config.early_stopping, "early_stopping", **fixed)]
+class _Run:
+    """The work of a run's first process."""
+
+    def __init__(
+        self,
+        config: Config,
+        last: dict[str, Any] | None,
+        callbacks: Sequence[Callback],
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self.monitor, self._last = Monitor(config), last
+        fitted = None if last is None else last["data"]
+        self.training = Training(
+            config, fitted, last, [self.monitor, *callbacks], settings=settings
+        )
+        task, data = self.training.task, self.training.data
+        now = self.training.checkpoints.fingerprints = fingerprints(config.data, data)
+        if last is not None:
+            check_unchanged(last["progress"]["fingerprints"] or now, now, config.data)
+        device = self.training.trainer.strategy.root_device
+        inputs = move_data_to_device(first_inputs(task, data), device)
+        self.loops = explain_loops(record_calls(task.to(device).model, inputs))
+        self.environment = describe_environment(
+            device, self.training.trainer.num_devices, self.loops
+        )
+
+    def complete(self, folder: Path, plugins: Sequence[str | Path]) -> Result:
+        training, resumes = self.training, self._last is not None
+        training.checkpoints.folder = folder
+        log.info("run: %s", folder)
+        log.info("%s", training.data.describe())
+        log.info("parameters: %s", f"{sum(p.numel() for p in training.task.parameters()):,}")
+        for path, loop in self.loops.items():
+            log.info("%s: %s (%s)", path, loop.backend, loop.reason)
+        with _advice_to_resume(folder):
+            if not resumes:
+                write_json(folder / ENVIRONMENT, self.environment)
+            self.monitor.open(folder, self._last)
+            self._last = None
+            with closing(self.monitor):
+                with other_ranks(training, plugins, resumes):
+                    training.run()
+                result = self._score_best(folder)
+            training.checkpoints.write_status(finished=True)
+            write_json(folder / METRICS, result.metrics)  # last, as it marks the run as finished
+        return result
+
+    def _score_best(self, folder: Path) -> Result:
+        training, best = self.training, read_checkpoint(folder)
+        task, data, seed, step = (
+            training.task,
+            training.data,
+            training.config.seed,
+            best["global_step"],
+        )
+        task.load_state_dict(best["state_dict"])
+        shows = type(task).figures is not Task.figures or type(task).tables is not Task.tables
+        splits: list[Split] = []
+        if "test" in data.batches and training.trainer.limit_test_batches:
+            splits = ["test"]
+        elif shows and best["scores"]:
+            splits = ["val"]
+        metrics = best["scores"]
+        if splits:
+            device = training.trainer.strategy.root_device
+            here = {"accelerator": device.type, "devices": [device.index] if device.index else 1}
+            settings = scoring_settings(training.config.trainer) | here
+            scores = score(task, data, splits, settings, seed)
+            metrics = metrics | {name: scores[name] for name in scores if name not in metrics}
+            self._write_figures(task, folder / FIGURES, step)
+        sample = task.eval().sample(seed)
+        self.monitor.write_result(metrics, sample, step)
+        return Result(folder, step, metrics, sample)
+
+    def _write_figures(self, task: Task, folder: Path, step: int) -> None:
+        for name, figure in task.figures().items():
+            path = folder / f"{quote(name, safe=' ')}.png"
+            with replacing(path) as file:
+                figure.savefig(file, format="png", dpi=150)
+            self.monitor.write_image(name, path.read_bytes(), step)
+        for name, table in task.tables().items():
+            write_text(folder / f"{quote(name, safe=' ')}.csv", table)
+
+
+@contextmanager
+def _advice_to_resume(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, OSError):
+        log.info("The run has stopped. To go on: %s", shlex.join(["rnnlab", "resume", str(folder)]))
+        raise

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from rnnlab import nn, optim
 from rnnlab.data import DataModule
+from rnnlab.data.batches import Share
 from rnnlab.registry import Sizes
 from rnnlab.tasks.optimization import Optimization, gradient_values
 
@@ -40,6 +42,10 @@ class Task(LightningModule):
     unit = "examples"
     """What `count` counts, for the throughput."""
     optimization: Optimization
+    carried: Any = None
+    """Tensors that training carries from batch to batch. A checkpoint keeps them."""
+    share: Share | None = None
+    """While several processes work on a batch: this one's part of it."""
 
     def __init__(self, model: Module, data: DataModule) -> None:
         super().__init__()
@@ -54,7 +60,7 @@ class Task(LightningModule):
     def model_inputs(self, batch: Any) -> Inputs:
         return Inputs((batch[0],))
 
-    def training_losses(self, batch: Any) -> tuple[Tensor, int]:
+    def training_losses(self, batch: Any) -> tuple[Tensor, int | Tensor]:
         """The total loss of each row of the batch, and the number of targets in all."""
         raise NotImplementedError
 
@@ -62,14 +68,36 @@ class Task(LightningModule):
         """The mean loss, plus the model's penalties. Samplers are rewarded for a low loss."""
         with nn.Tape() as tape:
             losses, count = self.training_losses(batch)
+        total, rows, penalty = losses.sum(), len(losses), tape.penalty()
+        if self.share is None:
+            value, weight = None, 1.0
+        else:
+            # Gradients are averaged over the processes, and the batch's is the sum of theirs.
+            rows, weight = self.share.total, distributed.get_world_size() * bool(self.share.rows)
+            penalty = penalty * (self.share.rows / rows)
+            total, count, penalties = self._sum_shares(total, count, penalty)
+            value = total / count + penalties
         loss = losses.sum() / count
         if tape.log_probs:
             # The baseline is the mean of the other rows, which a row's own samples do not affect.
-            others = (losses.sum() - losses) / max(1, len(losses) - 1)
+            others = (total - losses) / max(1, rows - 1)
             surrogate = tape.reinforce(others - losses) / count
             loss = loss + (surrogate - surrogate.detach())
-        penalty = tape.penalty() + nn.weight_penalty(self.model)
-        return {"loss": loss + penalty if isinstance(penalty, Tensor) else loss, "count": count}
+        if isinstance(penalty, Tensor):
+            loss = loss + penalty
+        if value is not None:  # every process reports the whole batch's loss
+            loss = value.to(loss.dtype) + weight * (loss - loss.detach())
+        if isinstance(on_weights := nn.weight_penalty(self.model), Tensor):
+            loss = loss + on_weights
+        return {"loss": loss, "count": count}
+
+    @torch.no_grad()
+    def _sum_shares(self, *numbers: Tensor | float) -> Tensor:
+        sums = torch.zeros(len(numbers), dtype=torch.float64, device=self.device)
+        for place, number in enumerate(numbers if self.share and self.share.rows else ()):
+            sums[place] = number
+        distributed.all_reduce(sums)
+        return sums
 
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
         """The lines that `rnnlab predict` prints for a file."""
@@ -81,6 +109,10 @@ class Task(LightningModule):
 
     def figures(self) -> dict[str, "Figure"]:
         """Plots of the latest validation or test pass, by name, for TensorBoard and the folder."""
+        return {}
+
+    def tables(self) -> dict[str, str]:
+        """Tables of that same pass, by name, as CSV text for the folder."""
         return {}
 
     def configure_optimizers(self) -> Any:

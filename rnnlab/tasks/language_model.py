@@ -12,19 +12,20 @@ from torch import Tensor
 from torch.nn import Embedding, Linear, Module
 from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_map_only
+from torchmetrics import Metric
 
 from rnnlab import nn
 from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.registry import ConfigError, Sizes
-from rnnlab.tasks.base import Task
+from rnnlab.tasks.scored import Mean, ScoredTask
 
 log = logging.getLogger(__name__)
 
 _PROMPT_CHUNK = 1024  # bounds the memory that the logits of a long prompt take
 
 
-class LanguageModel(Task):
+class LanguageModel(ScoredTask):
     """Predicts each token from those before it, carrying the state from batch to batch."""
 
     unit = "tokens"
@@ -65,42 +66,32 @@ class LanguageModel(Task):
         return nn.run_layer(self.model, tokens, state=state)
 
     def on_train_epoch_start(self) -> None:
-        self._train_state = self._next_train_state = None
+        self.carried = None
 
     def on_train_batch_start(self, batch: Window, batch_idx: int) -> None:
         # Not in `training_losses`, which an optimiser such as L-BFGS calls many times for a batch.
-        self._train_state = tree_map_only(Tensor, Tensor.detach, self._next_train_state)
+        self._train_state = tree_map_only(Tensor, Tensor.detach, self.carried)
 
-    def training_losses(self, batch: Window) -> tuple[Tensor, int]:
-        logits, self._next_train_state = self(batch.inputs, self._train_state)
-        targets = batch.targets.flatten()
-        losses = cross_entropy(
-            logits.flatten(0, 1), targets, ignore_index=PADDING, reduction="none"
-        )
-        return losses.view_as(batch.targets).sum(dim=0), int((targets != PADDING).sum())
+    def training_losses(self, batch: Window) -> tuple[Tensor, Tensor]:
+        logits, self.carried = self(batch.inputs, self._train_state)
+        return _losses(logits, batch.targets).sum(dim=0), (batch.targets != PADDING).sum()
 
-    def on_validation_epoch_start(self) -> None:
+    def make_metrics(self) -> dict[str, Metric]:
         self._scoring_state = None
-        self._total_loss, self._total_count = 0.0, 0
+        return {"loss": Mean()}
 
-    def validation_step(self, batch: Window) -> None:
+    def measure(self, batch: Window, metrics: dict[str, Metric]) -> None:
         logits, self._scoring_state = self(batch.inputs, self._scoring_state)
-        targets = batch.targets.flatten()
-        loss = cross_entropy(logits.flatten(0, 1), targets, ignore_index=PADDING, reduction="sum")
-        self._total_loss += loss.item()
-        self._total_count += int((targets != PADDING).sum())
+        metrics["loss"].update(
+            _losses(logits, batch.targets).sum(), (batch.targets != PADDING).sum()
+        )
 
-    def on_validation_epoch_end(self) -> None:
-        split = "test" if self.trainer.testing else "val"
-        loss = torch.tensor(self._total_loss / self._total_count)
-        self.log(f"{split}/loss", loss)
-        self.log(f"{split}/perplexity", loss.exp())
+    def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
+        loss = metrics["loss"].compute()
+        scores = {"loss": float(loss), "perplexity": float(loss.exp())}
         if self.vocabulary.level == "char":
-            self.log(f"{split}/bpc", loss / math.log(2))
-
-    on_test_epoch_start = on_validation_epoch_start
-    test_step = validation_step
-    on_test_epoch_end = on_validation_epoch_end
+            scores["bpc"] = float(loss) / math.log(2)
+        return scores
 
     @torch.no_grad()
     def generate(
@@ -138,6 +129,11 @@ class LanguageModel(Task):
             return logits.argmax(dim=0, keepdim=True)
         probabilities = ((logits - logits.max()) / temperature).softmax(dim=0)
         return torch.multinomial(probabilities, 1, generator=generator)
+
+
+def _losses(logits: Tensor, targets: Tensor) -> Float[Tensor, "time batch"]:
+    flat = logits.flatten(0, 1), targets.flatten()
+    return cross_entropy(*flat, ignore_index=PADDING, reduction="none").view_as(targets)
 
 
 def _tie_weights(model: Module, vocabulary_size: int) -> None:

@@ -23,7 +23,11 @@ class Objective:
     def __init__(self, targets: Targets) -> None:
         self.targets = targets
         self.unseen = len(targets.classes)
+        self.renew_metrics()
+
+    def renew_metrics(self) -> dict[str, Metric]:
         self.metrics = self._metrics()
+        return self.metrics
 
     def _metrics(self) -> dict[str, Metric]:
         raise NotImplementedError
@@ -33,7 +37,7 @@ class Objective:
         raise NotImplementedError
 
     def has_loss(self, targets: Tensor) -> Tensor:
-        return torch.ones(len(targets), dtype=torch.bool)
+        return torch.ones(len(targets), dtype=torch.bool, device=targets.device)
 
     def update(self, outputs: Tensor, targets: Tensor) -> None:
         raise NotImplementedError

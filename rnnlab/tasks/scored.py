@@ -2,9 +2,31 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor, distributed
+from torch.utils._pytree import tree_map_only
 from torchmetrics import Metric
 
 from rnnlab.tasks.base import Task
+
+
+class Mean(Metric):
+    """A total over a count, both summed in float64."""
+
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("total", "count"):
+            self.add_state(name, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+
+    def update(self, total: Tensor, count: Tensor) -> None:
+        self.total += total.to(self.device)
+        self.count += count.to(self.device)
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
 
 
 class ScoredTask(Task):
@@ -27,12 +49,18 @@ class ScoredTask(Task):
         return {name: float(metric.compute()) for name, metric in metrics.items()}
 
     def on_validation_epoch_start(self) -> None:
-        self._metrics = {name: m.to(self.device) for name, m in self.make_metrics().items()}
+        device = "cpu" if self.device.type == "mps" else self.device  # which has no float64
+        self._metrics = {name: m.to(device) for name, m in self.make_metrics().items()}
 
     def validation_step(self, batch: Any) -> None:
-        self.measure(batch, self._metrics)
+        if self.share is None or self.share.rows:
+            self.measure(batch, self._metrics)
 
     def on_validation_epoch_end(self) -> None:
+        if self.share is not None:
+            for part in torch.nn.ModuleList(self._metrics.values()).modules():
+                if isinstance(part, Metric):
+                    _merge_shares(part)
         split = "test" if self.trainer.testing else "val"
         scores = self.scores(self._metrics)
         self.log_dict({f"{split}/{name}": score for name, score in scores.items()})
@@ -40,3 +68,21 @@ class ScoredTask(Task):
     on_test_epoch_start = on_validation_epoch_start
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
+
+
+def _merge_shares(metric: Metric) -> None:
+    """Give `metric` the states of all processes, for good.
+
+    A metric's own syncing lasts only while it computes, and fails if a process has seen no batch.
+    """
+    states: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(states, tree_map_only(Tensor, Tensor.cpu, metric.metric_state))
+    states = tree_map_only(Tensor, lambda tensor: tensor.to(metric.device), states)
+    for name, reduce in metric._reductions.items():
+        parts = [state[name] for state in states]
+        if isinstance(parts[0], list):
+            setattr(metric, name, [item for part in parts for item in part])
+        else:
+            setattr(metric, name, reduce(torch.stack(parts)) if reduce else torch.stack(parts))
+    metric._to_sync = metric.sync_on_compute = False
+    metric._update_count += 1

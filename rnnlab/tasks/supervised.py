@@ -7,14 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torchmetrics import Metric
 
 from rnnlab.data import Batch, LabelledData
 from rnnlab.registry import ConfigError, Sizes
-from rnnlab.tasks.base import Inputs, Task
+from rnnlab.tasks.base import Inputs
 from rnnlab.tasks.objectives import OBJECTIVES
+from rnnlab.tasks.scored import Mean, ScoredTask
 
 
-class Supervised(Task):
+class Supervised(ScoredTask):
     """Binary, multi-class, multi-label or regression, as the data's labels say.
 
     For a sequence, the model gives an output at every step, and their mean counts.
@@ -57,29 +59,24 @@ class Supervised(Task):
         losses = self.objective.losses(self(batch), batch.targets)
         return losses if batch.weights is None else losses * batch.weights, len(losses)
 
-    def on_validation_epoch_start(self) -> None:
-        self._total_loss, self._total_weight = 0.0, 0.0
+    def make_metrics(self) -> dict[str, Metric]:
+        return {"loss": Mean()} | self.objective.renew_metrics()
 
-    def validation_step(self, batch: Batch) -> None:
+    def measure(self, batch: Batch, metrics: dict[str, Metric]) -> None:
         assert batch.targets is not None
-        outputs, targets = self(batch).cpu().double(), batch.targets.cpu()
+        device = metrics["loss"].device
+        outputs, targets = self(batch).to(device).double(), batch.targets.to(device)
         weights = self.objective.has_loss(targets).double()
         if batch.weights is not None:
-            weights *= batch.weights.cpu()
-        self._total_loss += float(self.objective.losses(outputs, targets) @ weights)
-        self._total_weight += float(weights.sum())
+            weights *= batch.weights.to(device)
+        metrics["loss"].update(self.objective.losses(outputs, targets) @ weights, weights.sum())
         self.objective.update(outputs, targets)
 
-    def on_validation_epoch_end(self) -> None:
-        split = "test" if self.trainer.testing else "val"
-        if not self._total_weight:
+    def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
+        if not metrics["loss"].count:
+            split = "test" if self.trainer.testing else "val"
             raise ConfigError(f"data.{split}: no row has both a known label and any importance")
-        scores = {"loss": self._total_loss / self._total_weight} | self.objective.scores()
-        self.log_dict({f"{split}/{name}": score for name, score in scores.items()})
-
-    on_test_epoch_start = on_validation_epoch_start
-    test_step = validation_step
-    on_test_epoch_end = on_validation_epoch_end
+        return {"loss": float(metrics["loss"].compute())} | self.objective.scores()
 
     @torch.no_grad()
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:

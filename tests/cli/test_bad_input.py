@@ -24,7 +24,7 @@ OVERRIDES = {
     "trainer.logger=false": "trainer.logger: rnnlab sets this itself",
     "trainer.val_check_interval=0": "trainer.val_check_interval: got 0",
     "trainer={val_check_interval:99,check_val_every_n_epoch:1}": "val_check_interval: got 99",
-    "trainer.devices=2": "trainer.devices: a run uses one device",
+    "trainer.num_nodes=2": "trainer.num_nodes: a run uses the devices of one machine",
     "task.tie_weight=true": "task.tie_weight: unknown key. Did you mean 'tie_weights'?",
     "task.tie_weights=true": "give the embedding output_size=12",
     "task.temperature=-1": "task.temperature: must be zero or more",

@@ -41,6 +41,8 @@ class IndexLinear(nn.Module):
     bias: nn.Parameter | None
     shift: nn.Parameter | None
     running_max: Tensor | None
+    gather: Callable[[Tensor], Tensor] | None = None
+    """Where processes share a batch: joins their vectors, so that the maxima see all of it."""
 
     def __init__(
         self,
@@ -116,7 +118,9 @@ class IndexLinear(nn.Module):
         row_sizes = sizes if sizes.ndim == 1 else sizes.flatten()
         if self.normalize:
             if self.training:
-                sparse.track_maximum(self.running_max, keys, values.detach(), row_sizes, offset)
+                seen = keys, values.detach(), row_sizes
+                whole = seen if self.gather is None else map(self.gather, seen)
+                sparse.track_maximum(self.running_max, *whole, offset)
             values, _ = sparse.normalize(self.running_max, self.shift, keys, values, offset)
         y = sparse.index_linear(weight, self.bias, keys, values, row_sizes, offset)
         return y if row_sizes is sizes else y.view(*sizes.shape, self.output_size)

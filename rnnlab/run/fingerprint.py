@@ -1,0 +1,50 @@
+"""Telling whether a run's data is still what it began with."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, get_args
+
+from rnnlab.data import DataModule
+from rnnlab.registry import ConfigError, options, resolve_type
+
+
+def data_files(spec: dict[str, Any]) -> dict[str, Path]:
+    """The files and folders that the `data` section names, by key."""
+    return {
+        f"data.{key}": Path(spec[key])
+        for key, parameter in options(resolve_type(spec, "data", "data")).items()
+        if Path in (parameter.annotation, *get_args(parameter.annotation))
+        and isinstance(spec.get(key), str | Path)
+    }
+
+
+def fingerprints(spec: dict[str, Any], data: DataModule) -> dict[str, str]:
+    """A digest of each file's content. Data from no file is known by its description."""
+    found = {key: _digest(path) for key, path in data_files(spec).items()}
+    return found or {"data": data.describe()}
+
+
+def check_unchanged(before: dict[str, str], now: dict[str, str], spec: dict[str, Any]) -> None:
+    for key in sorted(before.keys() | now.keys(), reverse=True):
+        if before.get(key) != now.get(key):
+            raise ConfigError(
+                f"{key}: {data_files(spec).get(key, 'the data')} has changed since the run began, "
+                "so the run cannot go on. Put the data back as it was, or train anew."
+            )
+
+
+def _digest(path: Path) -> str:
+    """A pipe has no content to come back to, and so counts as an empty folder."""
+    digest = hashlib.sha256()
+    for file in [path, *sorted(path.rglob("*"))]:
+        if file.is_file():
+            status = file.stat()
+            digest.update(_file_digest(file, status.st_size, status.st_ctime_ns, status.st_ino))
+    return digest.hexdigest()
+
+
+@lru_cache(maxsize=256)  # the trials of a sweep read a file once
+def _file_digest(path: Path, *facts: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,112 @@
+"""What an unfinished run's folder says of how to go on. None of it is executed."""
+
+import json
+import logging
+import math
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lightning_fabric.utilities.logger import _flatten_dict
+from omegaconf import OmegaConf
+from torch.utils._pytree import tree_map_only
+
+from rnnlab.registry import ConfigError
+from rnnlab.run.checkpoint import check_version, read_checkpoint, trusted_config
+from rnnlab.run.config import Config
+from rnnlab.run.fingerprint import data_files
+from rnnlab.run.folder import BEST, CONFIG, ENVIRONMENT, LAST
+
+log = logging.getLogger(__name__)
+
+# Where a run trains and how often it saves. With its files' places, all that may be edited.
+_FREE = re.compile(r"plugins|checkpoint\..*|trainer\.(accelerator|devices|enable_progress_bar)")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{path}: damaged: {error}") from error
+
+
+def stored_environment(folder: Path) -> dict[str, Any]:
+    if not (path := folder / ENVIRONMENT).exists():
+        return {}
+    environment = read_json(path)
+    check_version(environment.get("format_version"), path)
+    return environment
+
+
+def last_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """None if the run was stopped before its first."""
+    if not (folder / LAST).exists():
+        return None
+    try:
+        last = read_checkpoint(folder / LAST)
+    except ConfigError as error:
+        if "damaged" not in str(error):
+            raise
+        advice = "Put a good copy back, or delete it to have the run start again."
+        raise ConfigError(f"{error}. {advice}") from error
+    if "progress" not in last:
+        last["progress"] = _progress_from_counters(last, folder)
+    if last["progress"]["best_loss"] < math.inf:
+        if not (folder / BEST).exists():
+            raise ConfigError(
+                f"{folder / BEST}: missing. Delete {LAST} to have the run start again."
+            )
+        read_checkpoint(folder / BEST)  # better now than when training is over
+    return last
+
+
+def stored_config(folder: Path, last: dict[str, Any] | None) -> Config:
+    """From `config.yaml`, in which the user may have told where the data has moved."""
+    try:
+        tree = OmegaConf.to_container(OmegaConf.load(folder / CONFIG), resolve=False)
+        stored = dict(tree_map_only(str, _unescape, tree))
+    except Exception as error:  # of the YAML parser, the decoder or OmegaConf
+        raise ConfigError(f"{folder / CONFIG}: damaged: {error}") from error
+    config = trusted_config(stored, last["user_types"] if last else ())
+    if last is not None:
+        began = trusted_config(last["config"], ())
+        before, now = (_flatten_dict(asdict(c), delimiter=".") for c in (began, config))
+        movable = data_files(began.data).keys() & data_files(config.data).keys()
+        for key in sorted((before.keys() | now.keys()) - movable):
+            if before.get(key) != now.get(key) and not _FREE.fullmatch(key):
+                raise ConfigError(
+                    f"{folder / CONFIG}: {key} was {before.get(key)!r} when the run began. Set it "
+                    "back, or train this file as a new run."
+                )
+    return replace(config, plugins=stored.get("plugins") or [])
+
+
+def _unescape(text: str) -> str:
+    """Undo `escape_interpolations`. An interpolation stays text, so no resolver runs."""
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
+
+
+def _progress_from_counters(last: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """For a checkpoint of rnnlab 0.1, which was taken as a validation ended."""
+    log.warning(
+        "This checkpoint holds no random numbers, carried state or digest of the data. The run "
+        "goes on from its weights, but will not end with the bits of one that never stopped."
+    )
+    counters = last["loops"]["fit_loop"]
+    batches = counters["epoch_loop.batch_progress"]
+    ended = batches["is_last_batch"]
+    best = read_checkpoint(folder)["scores"]
+    return {
+        "position": {
+            "epoch": counters["epoch_progress"]["current"]["completed"] + ended,
+            "batch": 0 if ended else batches["current"]["completed"],
+            "batches_in_all": batches["total"]["completed"],
+            "should_stop": False,
+        },
+        "processes": [],
+        "validated_step": last["global_step"] if last["scores"] else None,
+        "best_loss": best.get("val/loss", math.inf),
+        "seconds": 0.0,
+        "fingerprints": None,
+    }
