@@ -165,7 +165,7 @@ class _Run:
             settings = scoring_settings(training.config.trainer) | here
             scores = score(task, data, splits, settings, seed)
             metrics = metrics | {name: scores[name] for name in scores if name not in metrics}
-            self._write_figures(task, folder / FIGURES, step)
+            self._write_figures(task.eval(), folder / FIGURES, step)
         sample = task.eval().sample(seed)
         self.monitor.write_result(metrics, sample, step)
         return Result(folder, step, metrics, sample)
