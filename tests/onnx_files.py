@@ -1,9 +1,15 @@
 """Exported files, used as their JSON says and with nothing of rnnlab."""
 
 import json
+import os
 
 import numpy as np
 import onnxruntime
+import pytest
+
+whole_catalogue = pytest.mark.skipif(
+    not os.environ.get("RNNLAB_EXPORT_ALL"), reason="set RNNLAB_EXPORT_ALL=1 to export everything"
+)
 
 
 class OnnxFile:

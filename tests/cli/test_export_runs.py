@@ -1,5 +1,6 @@
 """`rnnlab export` of each task, used as its JSON says, against `rnnlab predict` or the model."""
 
+import re
 import shutil
 import sys
 import zlib
@@ -8,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from onnx_files import OnnxFile
+from onnx_files import OnnxFile, whole_catalogue
 from scipy.special import expit, softmax
 
 import rnnlab
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
-BRIEFLY = "backend=eager trainer.max_steps=3 trainer.accelerator=cpu hydra.run.dir=run"
+BRIEFLY = "backend=eager trainer.max_steps=3 trainer.limit_val_batches=1 hydra.run.dir=run"
 
 
 @pytest.fixture
@@ -27,6 +28,11 @@ def exported(cli):
         return OnnxFile(Path("model.onnx"))
 
     return call
+
+
+def padded(rows):
+    tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], padding_value=-1)
+    return tokens.clamp(min=0), tokens >= 0
 
 
 def predictions(cli, name, text):
@@ -93,6 +99,66 @@ def test_sentences_of_hashed_pieces(cli, exported):
     steps = [row | {"sizes": [len(row["keys"])]} for row in rows]
     stepwise, _ = OnnxFile(Path("model.step.onnx")).through(1, steps)
     np.testing.assert_allclose(stepwise["logits"], outputs["logits"], atol=1e-6)
+
+
+def test_classification(cli, exported):
+    model = exported("classification")
+    data, texts = model.notes["data"], ["A dull, dull FILM, zzz.", "splendid"]
+    known = {token: index for index, token in enumerate(data["vocabulary"]["tokens"])}
+    rows = [[known.get(t, 0) for t in re.findall(data["token_pattern"], s.lower())] for s in texts]
+    tokens, mask = padded(rows)
+    chances = softmax(model(tokens=tokens, mask=mask)["logits"], axis=1)
+    lines = predictions(cli, "new.tsv", "\n".join(["text", *texts, ""]))
+    for row, (label, chance) in zip(chances, lines, strict=True):
+        assert data["labels"][row.argmax()] == label
+        assert row.max() == pytest.approx(float(chance), rel=1e-4)
+    assert "model.layers.pool" in model.notes["no_step"]
+
+
+def test_forecasts_in_the_files_units(cli, exported):
+    values = 500 + 30 * np.sin(np.arange(300) / 3)
+    text = "".join(f"{line}\n" for line in ["load", *values])
+    Path("load.csv").write_text(text)
+    model = exported("forecasting data.train=load.csv data.horizon=4 data.lookback=30")
+    [scaler] = model.notes["data"]["scalers"]
+    past = np.float32((values[-30:] - scaler["mean"]) / scaler["deviation"]).reshape(30, 1, 1)
+    forecast = model(past=past)["forecast"][0] * scaler["deviation"] + scaler["mean"]
+    printed = [float(line.rpartition(",")[2]) for [line] in predictions(cli, "new.csv", text)[1:]]
+    np.testing.assert_allclose(forecast, printed, atol=1e-2)
+
+
+def test_seq2seq_decodes_in_two_halves(exported):
+    whole, task = exported("seq2seq task.max_length=3"), rnnlab.load("run")
+    encoder, step = (OnnxFile(Path(f"model.{half}.onnx")) for half in ("encoder", "step"))
+    source, mask = padded([[1, 5, 3, 8, 2, 2], [1, 4]])
+    carried, written, logits = encoder(source=source, source_mask=mask), [np.array([1, 1])], []
+    for _ in range(6):
+        outputs = step(token=written[-1], **carried)
+        logits.append(outputs.pop("logits"))
+        written.append(logits[-1][:, 1:].argmax(axis=1) + 1)
+        carried |= {name.removeprefix("next_"): value for name, value in outputs.items()}
+    previous = torch.from_numpy(np.stack(written[:-1]))
+    expected = task.model(source, previous, mask).detach()
+    np.testing.assert_allclose(logits, expected, atol=1e-5)
+    forced = whole(source=source, previous=previous, source_mask=mask)["logits"]
+    np.testing.assert_allclose(forced, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "draw"),
+    [
+        ("glimpse", lambda: torch.rand(5, 1, 8, 8)),
+        pytest.param("adding", lambda: torch.rand(60, 5, 2), marks=whole_catalogue),
+        pytest.param("copying", lambda: torch.randint(10, (60, 5)), marks=whole_catalogue),
+    ],
+)
+def test_a_task_with_one_plain_input(exported, experiment, draw):
+    model, x = exported(experiment), draw()
+    [name] = model.description["inputs"]
+    expected, _ = rnnlab.nn.run_layer(rnnlab.load("run").model, x)
+    np.testing.assert_allclose(
+        next(iter(model(**{name: x}).values())), expected.detach(), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,16 @@
 """Layers exported from Python, against onnxruntime."""
 
 import json
-import os
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from onnx_files import OnnxFile
+from onnx_files import OnnxFile, whole_catalogue
 
 from rnnlab import nn
 from rnnlab.registry import ConfigError
 from rnnlab.run.export import export
-
-whole_catalogue = pytest.mark.skipif(
-    not os.environ.get("RNNLAB_EXPORT_ALL"), reason="set RNNLAB_EXPORT_ALL=1 to export every cell"
-)
 
 
 def close(actual, expected):
@@ -162,6 +157,11 @@ class Counting(nn.GRUCell):
         return super().forward(x * (Counting.calls % 7), state)
 
 
+class Sizing(torch.nn.Module):
+    def forward(self, x):
+        return x + 1 if len(x) > 2 else -x
+
+
 class Looping(torch.nn.Module):
     def forward(self, x):
         return torch.stack([row.sum() for row in x])
@@ -172,11 +172,12 @@ class Looping(torch.nn.Module):
     [
         (nn.Recurrent(Branching(4, 4)), r"depends on a tensor's values.*test_export.py:\d+: if x"),
         (nn.Recurrent(Counting(4, 4)), "'output' differs from the model's"),
+        (Sizing(), "'output' differs from the model's .* at batch 1"),
         (Looping(), "fixes the length or the batch size"),
         (nn.Stateful(nn.Recurrent(nn.GRUCell(4, 4))), "the layer inside the Stateful"),
         (nn.Recurrent(nn.GRUCell(5, 4)), "does not take the example"),
     ],
-    ids=["branch", "side effect", "loop", "stateful", "example"],
+    ids=["branch", "side effect", "size", "loop", "stateful", "example"],
 )
 def test_what_cannot_be_traced_is_refused_and_nothing_is_lost(tmp_path, capfd, model, message):
     (tmp_path / "m.onnx").write_text("earlier")

@@ -23,18 +23,21 @@ from rnnlab.run.export.forms import TOLERANCE, Form, relative_error
 from rnnlab.run.export.operators import OPSET, TRANSLATIONS
 from rnnlab.run.export.trace import trace
 
-# The batch, and any other dynamic axis. None of those checked is the one traced.
-_TRACED, _CHECKED = (3, 5), [(1, 1), (1, 9), (4, 1), (2, 12)]
+# The batch, and any other dynamic axis. The trace is long where the model allows it, and the checks
+# are short, so that they find a model which treats the two differently.
+_TRACED = [(3, 257), (3, 17), (3, 5)]
+_CHECKED = [(1, 1), (1, 9), (4, 1), (2, 24)]
 
 
 def convert(form: Form, path: Path) -> tuple[dict[str, Any], float]:
     """Write the file. Returns its description, and its largest error against the model."""
-    values, ports = _draw(form, *_TRACED), form.ports()
+    _, values, outputs = next(_trials(form, _TRACED))
+    ports = form.ports()
     with _quietly(), _explaining():
         program: Any = torch.onnx.export(
             trace(form, values),
             input_names=list(ports),
-            output_names=list(form.run(values)),
+            output_names=list(outputs),
             opset_version=OPSET,
             custom_translation_table=TRANSLATIONS,
             verbose=False,
@@ -59,9 +62,23 @@ def convert(form: Form, path: Path) -> tuple[dict[str, Any], float]:
     return description, _check(form, path)
 
 
-def _draw(form: Form, batch: int, length: int) -> list[Any]:
-    others = dict.fromkeys(axis for item in form.inputs for axis in item.axes)
-    return form.draw(dict(zip(others, count(length))) | {"batch": batch})
+def _trials(form: Form, sizes: list[tuple[int, int]]) -> Iterator[tuple[str, list[Any], Any]]:
+    """Random inputs and the model's results, at those of `sizes` that the model itself takes."""
+    axes = dict.fromkeys(axis for item in form.inputs for axis in item.axes if axis != "batch")
+    refusals = []
+    for batch, length in sizes:
+        extents = {"batch": batch, **dict(zip(axes, count(length)))}
+        values = [item.draw(extents) for item in form.inputs]
+        try:
+            outputs = form.run(values)
+        except Exception as error:
+            refusals.append(error)
+        else:
+            yield ", ".join(f"{axis} {size}" for axis, size in extents.items()), values, outputs
+    if len(refusals) == len(sizes):
+        raise ConfigError(
+            f"the model cannot be exported: it must take any length and batch size: {refusals[-1]}"
+        ) from refusals[-1]
 
 
 def _name_axes(graph: Any, axes: list[tuple[str, ...]]) -> None:
@@ -81,14 +98,7 @@ def _check(form: Form, path: Path) -> float:
     with _explaining():
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     errors = []
-    for batch, length in _CHECKED:
-        values = _draw(form, batch, length)
-        try:
-            expected = form.run(values)
-        except (RuntimeError, ValueError, IndexError):
-            if length == 1:
-                continue  # the model itself needs more steps
-            raise
+    for size, values, expected in _trials(form, _CHECKED):
         feeds = dict(zip(form.ports(), (v.numpy() for v in tree_leaves(values)), strict=True))
         with _explaining():
             results = session.run(list(expected), feeds)
@@ -97,9 +107,9 @@ def _check(form: Form, path: Path) -> float:
             if errors[-1] > TOLERANCE:
                 raise ConfigError(
                     f"the model cannot be exported: in onnxruntime, {name!r} differs from the "
-                    f"model's by {errors[-1]:.2g} of its size, at batch {batch} and length "
-                    f"{length}. A trace keeps tensor operations alone; does the model count "
-                    "steps in Python, branch on a size, or draw random numbers in eval mode?"
+                    f"model's by {errors[-1]:.2g} of its size, at {size}. A trace keeps tensor "
+                    "operations alone; does the model count steps in Python, branch on a size, or "
+                    "draw random numbers in eval mode?"
                 )
     return max(errors)
 

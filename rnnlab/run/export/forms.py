@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_structure
 
 from rnnlab import nn
-from rnnlab.run.export.inputs import ROWS, Extents, Input, Mask, State
+from rnnlab.run.export.inputs import ROWS, Input, Mask, State
 
 # Relative to a tensor's largest value. A fault shows as an error near one, and a trained model
 # may amplify float32's rounding some hundred times.
@@ -30,9 +30,6 @@ class Form:
     about: str
     notes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """More to say of an input or an output, by its name."""
-
-    def draw(self, extents: Extents) -> list[Any]:
-        return [item.draw(extents) for item in self.inputs]
 
     def ports(self) -> dict[str, tuple[tuple[str, ...], str]]:
         return {name: port for item in self.inputs for name, port in item.ports().items()}
@@ -67,10 +64,10 @@ def named_leaves(name: str, tree: Any) -> dict[str, Tensor]:
     return {".".join([name, *map(word, path)]): leaf for path, leaf in leaves if leaf is not None}
 
 
-def state_inputs(state: Any) -> tuple[list[Input], Callable[[Sequence[Tensor]], Any]]:
+def state_inputs(state: Any, about: str) -> tuple[list[Input], Callable[[Sequence[Tensor]], Any]]:
     """An input for each tensor of `state`, and the way from their values back to a state."""
     inputs: list[Input] = [
-        State(name, leaf, ROWS, f"Feed it next_{name} of the call before.")
+        State(name, leaf, ROWS, about.format(name=name))
         for name, leaf in named_leaves("state", state).items()
     ]
 
@@ -109,7 +106,9 @@ def sequence_forms(model: Module, inputs: Sequence[Input], run: Run) -> Export:
             return Export({"": whole}, f"{path} is bidirectional, so it needs the whole sequence")
     step = _step_form(model, inputs, run)
     if step is None:
-        return Export({"": whole}, "run step by step, the model gives other results")
+        blocks = model.named_modules(prefix="model")
+        path = next((path for path, m in blocks if getattr(m, "reads_ahead", False)), "the model")
+        return Export({"": whole}, f"step by step, {path} gives other results than on the whole")
 
     def with_state(values: Sequence[Any]) -> dict[str, Tensor]:
         outputs, state = run(values, None)
@@ -128,14 +127,14 @@ def _step_form(model: Module, inputs: Sequence[Input], run: Run) -> Form | None:
         return [v | True if isinstance(i, Mask) else v for i, v in zip(inputs, values, strict=True)]
 
     pieces = [draw(1) for _ in range(steps)]
-    expected, final = run([_join(*parts) for parts in zip(inputs, *pieces, strict=True)], None)
     try:
+        expected, final = run([_join(*parts) for parts in zip(inputs, *pieces, strict=True)], None)
         first, state = run(pieces[0], None)
         results = [first]
         for piece in pieces[1:]:
             outputs, state = run(piece, state)
             results.append(outputs)
-    except (RuntimeError, ValueError, IndexError):  # such as a filter wider than one step
+    except Exception:  # such as a filter wider than one step
         return None
     time_axes = {name: _growing_axis(first[name], expected[name]) for name in first}
     for name, axis in time_axes.items():
@@ -145,7 +144,7 @@ def _step_form(model: Module, inputs: Sequence[Input], run: Run) -> Form | None:
             return None
 
     data = [item for item in inputs if not isinstance(item, Mask)]
-    states, rebuild = state_inputs(final)
+    states, rebuild = state_inputs(final, "Each row is `initial` at first; then next_{name}.")
 
     def step(values: Sequence[Any]) -> dict[str, Tensor]:
         args = [_with_time(item, value) for item, value in zip(data, values, strict=False)]
@@ -161,7 +160,7 @@ def _step_form(model: Module, inputs: Sequence[Input], run: Run) -> Form | None:
         model,
         [*map(_without_time, data), *states],
         step,
-        "One step. At the first, each row of a state holds its `initial`.",
+        "One step, with the state in and out.",
         {name: {"initial": _row(leaf[0])} for name, leaf in initial.items()},
     )
 

@@ -7,6 +7,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
 from rnnlab import nn
+from rnnlab.nn.parts import Container
 from rnnlab.registry import ConfigError, blame
 from rnnlab.run.export.forms import Export, is_sparse, layer_run, sequence_forms
 from rnnlab.run.export.inputs import ROWS, SEQUENCE, Input, describe, padding
@@ -33,8 +34,9 @@ def layer_forms(model: Module, args: tuple[Any, ...], masked: bool) -> Export:
 
 
 def _axes(model: Module, example: Any) -> tuple[str, ...]:
-    layers = getattr(model, "layers", [model])
-    first = next((m for m in layers if nn.holds_recurrence(m) or hasattr(m, "input_format")), None)
+    """Those that the first layer which knows of time takes."""
+    blocks = (module for module in model.modules() if not isinstance(module, Container))
+    first = next((m for m in blocks if nn.holds_recurrence(m) or hasattr(m, "input_format")), None)
     if first is None and is_sparse(example):
         return SEQUENCE if len(example.shape) == 2 else ROWS
     if first is None or isinstance(first, nn.RecurrentDecoder) or len(example.shape) < 2:
