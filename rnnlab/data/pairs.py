@@ -1,7 +1,6 @@
 """Pairs of a source and a target sequence."""
 
 import logging
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -16,9 +15,10 @@ from torch import Tensor
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.in_memory import InMemoryData
-from rnnlab.data.pair_file import PairFormat
+from rnnlab.data.pair_file import PairFile
+from rnnlab.data.table import ColumnKey, Layout
 from rnnlab.data.vocabulary import LINE_END, UNKNOWN, Level, Vocabulary, tokenize
-from rnnlab.registry import ConfigError, blame
+from rnnlab.registry import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +52,10 @@ class Pairs:
 
 
 class PairData(InMemoryData[Pairs]):
-    """Lines of `SOURCE<TAB>TARGET` or `IN: SOURCE OUT: TARGET`; without `train`, numbers in words.
+    """Rows of `SOURCE<TAB>TARGET` or `IN: SOURCE OUT: TARGET`; without `train`, numbers in words.
 
-    `separator` is any other text between the sides; `space` divides at the first one. `columns`
-    picks two of several, `quoted` reads fields as a spreadsheet writes them, and what matches the
-    regular expression `remove` is cut from each line.
+    Tables in CSV or JSON Lines serve too. `separator` is any other text between the sides, or
+    `space` for the first space. What matches the regular expression `remove` is cut from each side.
     """
 
     vocabulary: Vocabulary
@@ -68,9 +67,11 @@ class PairData(InMemoryData[Pairs]):
         source_level: Level = "word",
         target_level: Level = "word",
         separator: str | None = None,
-        columns: list[int] | None = None,
-        skip_lines: int | None = None,
-        quoted: bool | None = None,
+        source_column: ColumnKey | None = None,
+        target_column: ColumnKey | None = None,
+        header: bool | None = None,
+        skip_rows: int = 0,
+        quotes: bool | None = None,
         remove: str | None = None,
         allow_empty: bool = False,
         max_vocabulary_size: int | None = None,
@@ -78,23 +79,17 @@ class PairData(InMemoryData[Pairs]):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        if separator == "":
-            raise ConfigError("data.separator: is empty; for a space, write data.separator=space")
-        if skip_lines is not None and skip_lines < 0:
-            raise ConfigError(f"data.skip_lines: must be zero or more, got {skip_lines}")
         if max_vocabulary_size is not None and max_vocabulary_size < 3:
             raise ConfigError("data.max_vocabulary_size: must be 3 or more: it counts 2 markers")
-        with blame("data.remove"):
-            pattern = re.compile(remove) if remove else None
-        self.format = PairFormat(
-            separator, _two_columns(columns), skip_lines, quoted, pattern, allow_empty, encoding
-        )
+        layout = Layout(encoding, header=header, skip_rows=skip_rows, quotes=quotes)
+        columns = {"source": source_column, "target": target_column}
+        self.reader = PairFile(layout, separator, columns, remove, allow_empty)
         self.source_level, self.target_level = source_level, target_level
         self.max_vocabulary_size = max_vocabulary_size
 
     def load(self, path: Path | None) -> Pairs:
         pairs = Pairs([], [])
-        for source, target in _numbers_in_words() if path is None else self.format.pairs(path):
+        for source, target in _numbers_in_words() if path is None else self.reader.pairs(path):
             pairs.sources.append(source)
             pairs.targets.append(target)
         return pairs
@@ -114,7 +109,7 @@ class PairData(InMemoryData[Pairs]):
         sources = _Side(examples.sources, self.vocabulary)
         targets = _Side(examples.targets, self.target_vocabulary)
         if split != "train" and (sources.unknown or targets.unknown):
-            message = "%s: %d source and %d target tokens are unknown; no prediction matches those"
+            message = "%s: %d source and %d target tokens are not in the vocabularies"
             log.warning(message, split, sources.unknown, targets.unknown)
 
         def make(numbers: np.ndarray) -> PairBatch:
@@ -182,14 +177,6 @@ class _Side:
         mask = steps < self.lengths[numbers]
         indices = self.indices[np.where(mask, self.starts[numbers] + steps + shift, 0)]
         return torch.from_numpy(indices).long(), torch.from_numpy(mask)
-
-
-def _two_columns(columns: list[int] | None) -> tuple[int, int] | None:
-    if columns is None:
-        return None
-    if len(columns) != 2 or not all(type(column) is int and column >= 0 for column in columns):
-        raise ConfigError(f"data.columns: expected two positions, counted from 0; got {columns}")
-    return columns[0], columns[1]
 
 
 def _numbers_in_words(count: int = 3000) -> Iterable[tuple[str, str]]:

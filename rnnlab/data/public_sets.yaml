@@ -124,6 +124,7 @@ cmudict:
   about: English words and their phonemes
   credit: Carnegie Mellon University
   terms: BSD-style; copies must keep its notice.
+  options: {separator: space, source_level: char, remove: '\(\d+\)$| #.*'}  # word(2), comments
   files:
     train:
       url: https://raw.githubusercontent.com/cmusphinx/cmudict/0f8072f814306c5ee4fbf992ed853601b12c01f9/cmudict.dict

@@ -92,8 +92,8 @@ class GlimpseNetwork(nn.Module):
     In training a location is drawn around its aim with the deviation `std`, and reported to the
     open `Tape`. In evaluation the aim is the location.
 
-    With `random_glimpses`, locations are uniform over the image instead. In evaluation they come
-    from a hash of its pixels, so that an image's result is the same in any batch.
+    With `random_glimpses`, locations are instead uniform wherever the smallest patch lies wholly in
+    the image. In evaluation they come from a hash of the pixels, and so are the same in any batch.
     """
 
     def __init__(
@@ -127,7 +127,9 @@ class GlimpseNetwork(nn.Module):
         """The logits, and where each glimpse lay."""
         inputs = [images.expand(self.glimpses, *images.shape)]
         if self.random_glimpses:
-            inputs.append(2 * self._uniform(images) - 1)
+            side = self.sensor.sides(*images.shape[2:])[0]
+            reach = images.new_tensor([max(0, 1 - side / images.shape[axis]) for axis in (3, 2)])
+            inputs.append((2 * self._uniform(images) - 1) * reach)
         (outputs, locations), _ = self.loop(tuple(inputs))
         return self.head(outputs[-1]), locations
 

@@ -113,7 +113,9 @@ def _draw_glimpses(axes: Any, image: Tensor, locations: Tensor, side: int) -> No
 
     channels, height, width = image.shape
     colours = image[:3].permute(1, 2, 0) if channels >= 3 else image[0]
-    axes.imshow(colours.clamp(0, 1), cmap="gray_r", vmin=0, vmax=1, extent=(0, width, height, 0))
+    axes.imshow(
+        colours.clamp(0, 1).numpy(), cmap="gray_r", vmin=0, vmax=1, extent=(0, width, height, 0)
+    )
     centres = (locations + 1) / 2 * torch.tensor([width, height])
     for number, (x, y) in enumerate(centres.tolist()):
         colour = f"C{number % 10}"

@@ -126,7 +126,7 @@ class Seq2Seq(ScoredTask):
         return outputs
 
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
-        yield from self.translate(list(self.data.format.sources(path)))
+        yield from self.translate(self.data.reader.sources(path))
 
     def sample(self, seed: int) -> str:
         return "\n".join(
@@ -173,7 +173,7 @@ def _draw_attention(weights: Tensor, read: list[str], wrote: list[str]) -> "Figu
 
     figure = Figure(figsize=(3.5 + 0.3 * len(read), 2 + 0.22 * len(wrote)), layout="constrained")
     axes = figure.subplots()
-    cells = weights[: len(wrote), : len(read)]
+    cells = weights[: len(wrote), : len(read)].numpy()
     image = axes.imshow(cells, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     axes.set_xticks(range(len(read)), [t[:24] for t in read], rotation=90, parse_math=False)
     axes.set_yticks(range(len(wrote)), [t[:24] for t in wrote], parse_math=False)

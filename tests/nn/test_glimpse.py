@@ -32,7 +32,10 @@ def test_labels_train_all_but_the_policy_and_rewards_nothing_else():
         logits = model(torch.rand(8, 1, 5, 5))
     names, weights = zip(*model.named_parameters(), strict=True)
     policy = {name for name in names if "locator" in name or name.endswith("first")}
-    for loss, trained in (tape.reinforce(torch.randn(8)), policy), (logits.sum(), {*names} - policy):
+    for loss, trained in (
+        (tape.reinforce(torch.randn(8)), policy),
+        (logits.sum(), {*names} - policy),
+    ):
         grads = torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
         assert {name for name, grad in zip(names, grads, strict=True) if grad.any()} == trained
 
@@ -53,5 +56,5 @@ def test_random_glimpses_are_uniform_and_independent(training):
         _, locations = network(random_glimpses=True).train(training).look(images)
     draws = locations.transpose(1, 2).flatten(0, 1).numpy()
     assert not tape.log_probs
-    assert min(kstest(row, "uniform", (-1, 2)).pvalue for row in draws) > 0.001
+    assert min(kstest(row, "uniform", (-0.75, 1.5)).pvalue for row in draws) > 0.001
     assert abs(np.corrcoef(draws) - np.eye(6)).max() < 0.08
