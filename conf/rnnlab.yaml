@@ -2,6 +2,7 @@
 defaults:
   - optimizer: adamw
   - trainer: default
+  - search: null
   - _self_
 
 seed: 0

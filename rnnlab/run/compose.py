@@ -25,20 +25,24 @@ from rnnlab.registry import (
 from rnnlab.run.config import Config
 from rnnlab.run.folder import Destination
 from rnnlab.run.merge import Merger
-from rnnlab.run.overrides import escape_interpolations, parse_overrides
-from rnnlab.run.sources import CONF, Layer, Sources, find_experiment, read_experiment
+from rnnlab.run.overrides import escape_interpolations, is_about_sweep, parse_overrides
+from rnnlab.run.sources import CONF, Files, Layer, find_experiment
 
 _KEYS = [field.name for field in fields(Config)]
+_SEARCH = "search"  # a sweep's section, which is no part of any run's config
 
 
 class Experiment:
-    """An experiment with its overrides, merged. `job` is its number in a grid."""
+    """An experiment with its overrides, merged. `job` is its number in a sweep."""
 
-    def __init__(self, name: str, words: Sequence[str] = (), job: int = 0) -> None:
-        self.file = find_experiment(name)
+    def __init__(self, name: str | Files, words: Sequence[str] = (), job: int = 0) -> None:
+        files = name if isinstance(name, Files) else Files(str(find_experiment(name)))
+        self.file = Path(files.path)
         self._merger = Merger()
-        layers, overrides, self._settings = self._load(parse_overrides(words))
-        self._settings.hydra.job.merge_with({"name": self.file.stem, "num": job, "id": str(job)})
+        layers, overrides, self._hydra = _load(files, parse_overrides(words))
+        label = ",".join(sorted(word for word in words if not is_about_sweep(word)))
+        self._hydra["job"] |= {"name": self.file.stem, "num": job, "id": str(job)}
+        self._hydra["job"]["override_dirname"] = escape_interpolations(label)
         previous = ""
         for source, content in layers:
             starts_model = source.startswith("model/") and not previous.startswith("model/")
@@ -57,48 +61,57 @@ class Experiment:
                 del tree[key]  # a variable of the user's, which has done its work
         return _finish(self._merger, tree, self.file.parent)
 
+    def value(self, key: str, resolve: bool = True) -> Any:
+        """What one dotted key holds, or None. No plugin is run, and no type is imported."""
+        tree = {**self._merger.tree, "hydra": self._hydra}
+        for name in key.split("."):
+            tree = tree.get(name) if isinstance(tree, dict) else tree
+        if not resolve or "${" not in str(tree):
+            return tree
+        with _interpolating():
+            node = OmegaConf.select(self._root(), key)
+            return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+
+    def plugins(self) -> list[str]:
+        return _locate_plugins(self.value("plugins"), self.file.parent)
+
+    def training(self) -> dict[str, Any]:
+        """All that decides what is trained, before interpolation."""
+        return {key: value for key, value in self._merger.tree.items() if key != _SEARCH}
+
     def destination(self, key: str) -> Destination:
         """The folder that `hydra.run.dir`, `hydra.sweep.dir` or `hydra.sweep.subdir` names."""
-        group, name = key.split(".")
-        with blame(f"hydra.{key}"):
-            node = self._root().hydra[group]
-            timed = "${now:" in str(node._get_node(name))
-            return Destination(Path(node[name]).expanduser(), f"hydra.{key}", timed)
-
-    def grid(self) -> list[str]:
-        """The axes that the experiment itself gives, in `hydra.sweeper.params`."""
-        axes = self._settings.hydra.sweeper.get("params") or {}
-        return [f"{key}={values}" for key, values in axes.items()]
-
-    def _load(self, overrides: list[Override]) -> tuple[list[Layer], list[Override], DictConfig]:
-        sources = Sources(self.file)
-        for_hydra: list[str] = []
-        choices: list[Override] = []  # such as model=gru
-        values: list[Override] = []
-        for override in overrides:
-            key = override.key_or_group
-            is_name = isinstance(override.value(), str) and not override.is_delete()
-            if key in _KEYS:
-                (choices if is_name and (CONF / key).is_dir() else values).append(override)
-            elif override.is_hydra_override() or sources.repository.group_exists(key):
-                for_hydra.append(str(override.input_line))
-            else:
-                values.append(override)
-        primary = read_experiment(self.file)
-        with blame(str(self.file)):
-            layers, settings = sources.load(primary, for_hydra)
-        # Hydra would put these under the experiment, whose own keys would then hide them.
-        for choice in choices:
-            with blame(str(choice.input_line)):
-                chosen = {"defaults": ["_self_", {choice.key_or_group: choice.value()}]}
-                layers = layers + sources.load(chosen)[0]
-        return layers, values, settings
+        key = f"hydra.{key}"
+        with blame(key):
+            timed = "${now:" in str(self.value(key, resolve=False))
+            return Destination(Path(str(self.value(key))).expanduser(), key, timed)
 
     def _root(self) -> DictConfig:
         with _interpolating():
-            root = OmegaConf.create({**self._merger.tree, "hydra": self._settings.hydra})
-        HydraConfig.instance().set_config(root)  # for `${hydra:...}`
+            root = OmegaConf.create({**self._merger.tree, "hydra": self._hydra})
+        HydraConfig.instance().cfg = cast(Any, root)  # for `${hydra:...}`
         return root
+
+
+def _load(files: Files, overrides: list[Override]) -> tuple[list[Layer], list[Override], Any]:
+    """The layers, the overrides to lay over them, and the `hydra` settings."""
+    for_hydra: list[str] = []
+    choices: list[Override] = []  # such as model=gru
+    values: list[Override] = []
+    for override in overrides:
+        key = override.key_or_group
+        is_name = isinstance(override.value(), str) and not override.is_delete()
+        if key in (*_KEYS, _SEARCH):
+            (choices if is_name and (CONF / key).is_dir() else values).append(override)
+        elif override.is_hydra_override() or files.is_group(key):
+            for_hydra.append(str(override.input_line))
+        else:
+            values.append(override)
+    layers, hydra = files.experiment(for_hydra)
+    # Hydra would put these under the experiment, whose own keys would then hide them.
+    for choice in choices:
+        layers += files.option(choice.key_or_group, str(choice.value()))
+    return layers, values, hydra
 
 
 def revise(config: dict[str, Any], words: Sequence[str]) -> Config:
@@ -117,7 +130,7 @@ def to_yaml(config: Config) -> str:
 
 
 def _resolve(root: DictConfig) -> dict[str, Any]:
-    own = OmegaConf.masked_copy(root, [str(key) for key in root if key != "hydra"])
+    own = OmegaConf.masked_copy(root, [str(key) for key in root if key not in ("hydra", _SEARCH)])
     with _interpolating():
         tree = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
     return cast(dict[str, Any], tree)
@@ -134,10 +147,7 @@ def _interpolating() -> Iterator[None]:
 def _finish(merger: Merger, tree: dict[str, Any], home: Path) -> Config:
     """Run the plugins, settle the merge, and make paths absolute so that they work anywhere."""
     check_keys(tree, _KEYS, "")
-    plugins = tree.get("plugins") or []
-    tree["plugins"] = [
-        _locate(p, home) for p in (plugins if isinstance(plugins, list) else [plugins])
-    ]
+    tree["plugins"] = _locate_plugins(tree.get("plugins"), home)
     for plugin in tree["plugins"]:
         load_plugin(plugin)
     config = construct(Config, merger.settle(tree), "")
@@ -146,6 +156,11 @@ def _finish(merger: Merger, tree: dict[str, Any], home: Path) -> Config:
         if is_path and isinstance(config.data.get(key), str):
             config.data[key] = _locate(config.data[key], home)
     return config
+
+
+def _locate_plugins(plugins: Any, home: Path) -> list[str]:
+    plugins = plugins or []
+    return [_locate(name, home) for name in (plugins if isinstance(plugins, list) else [plugins])]
 
 
 def _locate(name: Any, home: Path) -> str:

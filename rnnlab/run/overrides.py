@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from itertools import product
+from collections.abc import Iterable
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from rnnlab.registry import ConfigError
+from rnnlab.run.limits import check_override
 
 
 def parse_overrides(words: Iterable[str]) -> list[Override]:
@@ -24,23 +24,29 @@ def parse_overrides(words: Iterable[str]) -> list[Override]:
     return overrides
 
 
-def expand_grid(words: Sequence[str]) -> tuple[list[str], list[list[str]]]:
-    """The overrides that all jobs of a grid share, and those of each job."""
+def split_axes(words: Iterable[str]) -> tuple[list[str], list[Override]]:
+    """The overrides that all trials of a sweep share, and those that give several values."""
     shared, axes = [], []
     parsed = (_parse(word, sweeping=True) for word in words)
     for override in {override.key_or_group: override for override in parsed}.values():  # last wins
-        word, key = str(override.input_line), override.get_key_element()
+        word = str(override.input_line)
         if not override.is_sweep_override():
             shared.append(word)
-        elif override.is_discrete_sweep() and not override.is_hydra_override():
-            axes.append([f"{key}={value}" for value in override.sweep_string_iterator()])
+        elif is_about_sweep(word):
+            raise ConfigError(f"{override.key_or_group}: takes one value for the whole sweep")
         else:
-            raise ConfigError(f"{word}: a grid takes a list of values, and none for `hydra` keys")
-    return shared, [list(job) for job in product(*axes)]
+            axes.append(override)
+    return shared, axes
+
+
+def is_about_sweep(word: str) -> bool:
+    """Whether an override says how or where trials run, and not what they train."""
+    return re.match(r"[+~]*(hydra|search)[./=]", word) is not None
 
 
 def _parse(word: str, sweeping: bool) -> Override:
     """Hydra's reading of `word`. A value that its grammar refuses, such as many paths, is text."""
+    check_override(word)
     key, _, value = word.partition("=")
     readings = [word]
     if key.lstrip("+").startswith("data.") and not value.isdigit() and os.path.isfile(value):  # noqa: PTH113
@@ -48,7 +54,7 @@ def _parse(word: str, sweeping: bool) -> Override:
     elif value.startswith("[") and value.endswith("]"):
         readings.append(f"{key}=[{_quote_each(value[1:-1])}]")
     elif value:
-        is_axis = sweeping and not key.startswith("hydra.")
+        is_axis = sweeping and not is_about_sweep(word)
         readings.append(f"{key}={_quote_each(value) if is_axis else _quote(value)}")
     for reading in readings:
         try:

@@ -4,7 +4,8 @@ import pytest
 
 from rnnlab.registry import ConfigError
 from rnnlab.run.compose import Experiment, to_yaml
-from rnnlab.run.overrides import expand_grid
+from rnnlab.run.sweep.plan import Plan
+from rnnlab.run.sweep.space import grid
 
 CELLS = "model.layers.rnn.cell.cells"
 
@@ -154,9 +155,10 @@ def test_a_saved_config_composes_to_itself():
 
 
 def test_a_grid_takes_hydras_sweeps_and_awkward_file_names():
-    shared, points = expand_grid(["a=[1,2]", "seed=range(2)", "data.train=é.txt,b (1).txt"])
-    assert shared == ["a=[1,2]"]
-    configs = [compose(*point) for point in points]
+    words = ["optimizer.betas=[0.5,0.6]", "seed=range(2)", "data.train=é.txt,b (1).txt"]
+    plan = Plan.of("custom_cell", words)
+    assert plan.shared == words[:1]
+    configs = [plan.experiment(point).config() for point in grid(plan.axes)]
     assert [(config.seed, Path(config.data["train"]).name) for config in configs] == [
         (seed, name) for seed in (0, 1) for name in ("é.txt", "b (1).txt")
     ]

@@ -1,0 +1,3 @@
+# Points drawn at random, none of them twice.
+sampler: random
+prune: true

@@ -1,0 +1,130 @@
+"""A worker's side of a trial."""
+
+import fcntl
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.trainer.states import TrainerFn
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from rnnlab.registry import ConfigError, suggest
+from rnnlab.run.assemble import prepare
+from rnnlab.run.checkpoint import DivergedError
+from rnnlab.run.folder import CONFIG, Destination, WriteError, to_json, write_json
+from rnnlab.run.reading import keep_readings
+from rnnlab.run.sweep.job import Check, Job, Outcome
+from rnnlab.run.sweep.pruning import CURVE, read_curve, trails
+from rnnlab.run.train import resume, train
+from rnnlab.run.trainer import lightning, logged_scores, make_trainer
+
+log = logging.getLogger(__name__)
+
+
+class _Pruned(Exception):
+    pass
+
+
+class _Pruner(Callback):
+    """Keeps the trial's curve in its folder, where it outlasts a kill, and holds it to the bar."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.curve = read_curve(job.folder)
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        job, step = self._job, trainer.global_step
+        score = logged_scores(trainer, "val").get(job.metric)
+        if trainer.sanity_checking or score is None:
+            return
+        self.curve = {s: value for s, value in self.curve.items() if s < step} | {step: score}
+        write_json(job.folder / CURVE, self.curve)
+        goes_on = trainer.state.fn == TrainerFn.FITTING and not trainer.should_stop
+        has_steps_left = goes_on and not 0 <= trainer.estimated_stepping_batches <= step
+        if has_steps_left and trails(list(self.curve.values()), job.bar, job.direction):
+            raise _Pruned
+
+
+def check(job: Check) -> Outcome:
+    keep_readings()
+    try:
+        with _inside(job.cwd), lightning():
+            config = job.experiment.config()
+            task, data = prepare(config)
+            if job.is_local:
+                make_trainer(config.trainer)
+            if job.metric:
+                trainer = make_trainer(
+                    {"accelerator": "cpu", "inference_mode": False, "limit_val_batches": 2}
+                )
+                trainer.validate(task.float(), datamodule=data, verbose=False)
+                if job.metric not in (scores := logged_scores(trainer, "val")):
+                    advice = suggest(job.metric, scores)
+                    raise ConfigError(f"search.metric: the task has no {job.metric}. {advice}")
+    except ConfigError as error:
+        return Outcome("failed", str(error))
+    except (Exception, SystemExit):  # the trial will meet it again, and log it
+        return Outcome("waiting", spoils_worker=True)
+    return Outcome("waiting")
+
+
+def run(job: Job) -> Outcome:
+    keep_readings()
+    with _inside(job.cwd), _logging(job):
+        pruner = _Pruner(job)
+        try:
+            if (job.folder / CONFIG).exists():
+                result = resume(job.folder, [pruner], job.experiment.plugins())
+            else:
+                destination = Destination(job.folder, "hydra.sweep.subdir")
+                result = train(job.experiment.config(), destination, [pruner])
+        except _Pruned:
+            best = (min if job.direction == "minimize" else max)(pruner.curve.values())
+            return Outcome("pruned", metrics={job.metric: best})
+        except (SIGTERMException, KeyboardInterrupt):
+            return Outcome("failed", "its process was told to stop", {}, True, True)
+        except (Exception, SystemExit) as error:
+            return _failure(error)
+    return Outcome("finished", metrics=json.loads(to_json(result.metrics)))
+
+
+def _failure(error: BaseException) -> Outcome:
+    has_no_room = isinstance(error, WriteError)
+    is_foreseen = has_no_room or isinstance(error, ConfigError | DivergedError | ChildProcessError)
+    cause = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+    log.error("error: %s", cause, exc_info=not is_foreseen)
+    return Outcome("failed", cause, interrupted=has_no_room, spoils_worker=not is_foreseen)
+
+
+def _inside(cwd: Path) -> Any:
+    return chdir(cwd) if cwd.is_dir() else nullcontext()
+
+
+@contextmanager
+def _logging(job: Job) -> Iterator[None]:
+    """Send the process's output to the trial's log, C libraries' and children's too."""
+    logger, handler = logging.getLogger("rnnlab"), logging.StreamHandler()
+    job.log.parent.mkdir(exist_ok=True)
+    with job.log.open("ab") as file:
+        # A cluster's job can outlive its sweep. Its successor waits here, and finds the work done.
+        fcntl.flock(file, fcntl.LOCK_EX)
+        streams = {stream: os.dup(stream) for stream in (() if job.has_terminal else (1, 2))}
+        for stream in streams:
+            os.dup2(file.fileno(), stream)
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.setLevel(logging.ERROR)
+            logger.removeHandler(handler)
+            sys.stdout.flush()
+            for stream, original in streams.items():
+                os.dup2(original, stream)
+                os.close(original)
