@@ -12,5 +12,5 @@ model:
     head: {type: linear}
 
 optimizer: {lr: 0.005}
-early_stopping: {patience: 4}
-trainer: {max_epochs: 20}
+early_stopping: {patience: 5}
+trainer: {max_epochs: 20, min_steps: 500}

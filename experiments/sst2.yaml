@@ -2,21 +2,20 @@
 defaults: [rnnlab, {data: classification}, {task: classification}, _self_]
 
 data: {dataset: sst2}
-task: {word_dropout: 0.3}
+task: {word_dropout: 0.5}
 
 model:
   type: sequential
   layers:
-    embed: {type: embedding, output_size: 128, initialize: "normal(0, 0.05)"}
-    drop_input: {type: dropout, p: 0.5}
+    embed: {type: embedding, output_size: 128, initialize: "normal(0, 0.01)"}
+    drop_input: {type: dropout, p: 0.7}
     rnn:
       type: bidirectional
       forward_layer: {type: recurrent, cell: {type: gru, hidden_size: 64}}
-      backward_layer: {type: recurrent, cell: {type: gru, hidden_size: 64}}
     pool: {type: pool}
     drop_output: {type: dropout, p: 0.5}
     head: {type: linear}
 
-optimizer: {lr: 0.002}
+optimizer: {lr: 0.001}
 scheduler: {type: cosine_annealing_lr, interval: step}
-trainer: {max_epochs: 5}
+trainer: {max_epochs: 6}

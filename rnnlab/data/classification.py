@@ -3,9 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -20,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.generated import reviews
-from rnnlab.data.labels import label_value
+from rnnlab.data.label_column import MOST_LABELS, fit_labels, in_order, read_labels
 from rnnlab.data.order import hold_out
 from rnnlab.data.table import Column, Table
 from rnnlab.data.table.columns import as_keys, listing, show
@@ -31,9 +29,8 @@ from rnnlab.registry import ConfigError
 
 log = logging.getLogger(__name__)
 
-MOST_LABELS = 2048  # the confusion matrix holds their square
 LONGEST_TEXT = 20_000  # tokens; a batch is padded to its longest text
-_FEW_LABELS = 20
+_BATCH_SIZE, _STEPS_PER_EPOCH = 32, 32
 _PREDICTED_AT_ONCE = 4096
 # Punctuation, symbols, emoji, and the characters of scripts that are written without spaces.
 _ALONE = r"!-/:-@\[-`{-~\xa1-\xbf\u2010-\u2bff\u3001-\u9fff\uff01-\uff0f\U0001f000-\U0001faff"
@@ -61,7 +58,7 @@ class ClassificationData(TabularData):
         lowercase: bool = True,
         max_vocabulary_size: int | None = 50_000,
         max_length: int | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         val_fraction: float = 0.1,
         **options: Any,
     ) -> None:
@@ -92,13 +89,15 @@ class ClassificationData(TabularData):
                 table = self._table(self.files[split])
                 [text] = self._recall(table, "text_column", TEXT_NAMES).values()
                 [label] = self._recall(table, "label_column", LABEL_NAMES).values()
-                self._add(split, table, self._tokens(table, text), _labels(table, label))
+                self._add(split, table, self._tokens(table, text), read_labels(table, label))
 
     def read_unlabelled(self, path: Path) -> Iterator[list[tuple[np.ndarray, TextBatch]]]:
         """Stretches of a file, each as batches of similar lengths with their places in it."""
-        table = self._table(path, may_be_prose=True)
+        # Without a header, only its name tells a file like the training file from plain lines.
+        is_alike = "train" in self.files and path.suffix == self.files["train"].suffix
+        table = self._table(path, self._had_header or self._separator == "\t" or not is_alike)
         text = table.columns[0]
-        if len(table.columns) > 1 or text.name in self._trained_keys("label_column"):
+        if len(table.columns) > 1 or (text.name and not table.named(*TEXT_NAMES)):
             [text] = self._recall(table, "text_column", TEXT_NAMES).values()
         texts = self._tokens(table, text)
         for start in range(0, len(texts), _PREDICTED_AT_ONCE):
@@ -137,7 +136,7 @@ class ClassificationData(TabularData):
     def _read_training(self, splits: Collection[Split], holds_out: bool) -> None:
         table = self._table(self.files.get("train"))
         text, label = choose_columns(table, self.text_column, self.label_column)
-        texts, labels = self._tokens(table, text), _labels(table, label)
+        texts, labels = self._tokens(table, text), read_labels(table, label)
         rows: dict[Split, Any] = {"train": np.arange(len(table))}
         if holds_out and len(table) > 1:
             count = min(max(round(len(table) * self.val_fraction), 1), len(table) - 1)
@@ -146,7 +145,7 @@ class ClassificationData(TabularData):
         if not self.is_fitted:
             if not any(texts):
                 raise ConfigError(f"{table.source}: {text} is empty; set data.text_column")
-            self.labels = _fit_labels([labels[row] for row in rows["train"]], table, label)
+            self.labels = fit_labels([labels[row] for row in rows["train"]], table, label)
             tokens = chain.from_iterable(texts[row] for row in rows["train"])
             self.vocabulary = Vocabulary.fit(tokens, self.level, self.max_vocabulary_size)
             self._remember(table, {"text_column": [text], "label_column": [label]})
@@ -168,7 +167,7 @@ class ClassificationData(TabularData):
         return texts
 
     def _add(self, split: Split, table: Table, texts: list[list[str]], labels: list[str]) -> None:
-        unseen = _in_order(set(labels) - set(self.labels))
+        unseen = in_order(set(labels) - set(self.labels))
         if len(unseen) == len(set(labels)):
             raise ConfigError(
                 f"{table.source}: no label of the {split} rows ({listing(map(show, unseen))}) "
@@ -194,49 +193,13 @@ class ClassificationData(TabularData):
         lengths = np.array([len(tokens) for tokens in texts])
         tokens = self.vocabulary.encode(list(chain.from_iterable(texts)))[1:]
         make = partial(_batch, tokens, np.append(0, lengths.cumsum()), torch.tensor(labels))
-        return ExampleBatches(make, len(texts), self.batch_size, seed, lengths)
+        size = self.batch_size or _BATCH_SIZE
+        if self.batch_size is None and seed is not None:  # a small file needs its steps too
+            size = min(size, max(4, len(texts) // _STEPS_PER_EPOCH))
+        return ExampleBatches(make, len(texts), size, seed, lengths)
 
 
 def _batch(tokens: Tensor, starts: np.ndarray, labels: Tensor, rows: np.ndarray) -> TextBatch:
     padded = pad_sequence([tokens[starts[row] : starts[row + 1]] for row in rows])
     mask = np.arange(len(padded))[:, None] < starts[rows + 1] - starts[rows]
     return TextBatch(padded, torch.from_numpy(mask), labels[rows])
-
-
-def _labels(table: Table, column: Column) -> list[str]:
-    for row, cell in enumerate(column.cells):
-        if not cell:
-            raise ConfigError(
-                f"{table.at(row)}: this row has no label in {column} (data.label_column). Only "
-                "`rnnlab predict` takes such rows."
-            )
-        if "\t" in cell or "\n" in cell or (table.separator is None and cell.startswith('["')):
-            raise ConfigError(
-                f"{table.at(row)}: {show(cell)} is not one label; set data.label_column"
-            )
-    return list(column.cells)
-
-
-def _in_order(labels: Iterable[str]) -> list[str]:
-    """Numbers by size, then words."""
-    return sorted(labels, key=lambda label: (min(label_value(label), 2.0**128), label))
-
-
-def _fit_labels(found: Sequence[str], table: Table, column: Column) -> list[str]:
-    labels = _in_order(set(found))
-    if not 2 <= len(labels) <= min(MOST_LABELS, max(_FEW_LABELS, len(found) // 2)):
-        raise ConfigError(
-            f"{table.source}: the {len(found):,} training rows have {len(labels):,} different "
-            f"label(s) in {column}: {listing(map(show, labels), 4)}. There must be 2 to "
-            f"{MOST_LABELS:,}, and they must recur. Is data.label_column right?"
-        )
-    alike = defaultdict(list)
-    for label in labels:
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        with suppress(ValueError):
-            plain = str(float(plain))
-        alike[plain].append(label)
-    for group in (group for group in alike.values() if len(group) > 1):
-        shown = " and ".join(map(show, group))
-        log.warning("%s: %s are spelled differently, so they are two classes", table.source, shown)
-    return labels

@@ -17,6 +17,7 @@ from rnnlab.registry import ConfigError
 log = logging.getLogger(__name__)
 
 ID_NAMES = ("id", "unique_id", "series", "series_id", "item_id")
+_MAY_BE_QUANTITIES = ("t", "index")  # such as a temperature or a price index
 _ROWS_PER_SERIES = 4  # at least, for a column to pass for the series' names unasked
 _MOST_STEPS_PER_ROW = 100
 
@@ -80,16 +81,17 @@ def find_value_columns(
 ) -> list[Column]:
     """Those that hold numbers, other than row numbers and parts of dates."""
     numeric = [column for column in free if is_numeric(column, missing)]
-    # One letter may well name a quantity, as T does a temperature.
-    calendar = table.named(*(name for name in TIME_NAMES if len(name) > 1)) * has_time
-    counting = [c for c in numeric if c.name.casefold() in ("", "no", *ID_NAMES) and counts_rows(c)]
-    chosen = [column for column in numeric if column not in calendar + counting] or numeric
+    calendar = table.named(*(set(TIME_NAMES) - set(_MAY_BE_QUANTITIES))) * has_time
+    numbering = ("", "no", *ID_NAMES, *_MAY_BE_QUANTITIES)
+    counting = [c for c in numeric if c.name.casefold() in numbering and counts_rows(c)]
+    others = {*calendar, *counting}
+    chosen = [column for column in numeric if column not in others] or numeric
     if not chosen:
         raise ConfigError(
             f"{table.source}: no column holds numbers to forecast; the columns are "
             f"{listing(table.columns)}. Set data.columns, or data.separator."
         )
-    if left_out := [column for column in free if column not in chosen]:
+    if left_out := sorted(set(free) - set(chosen), key=lambda column: column.position):
         log.info("%s: not forecast (data.columns): %s", table.source, listing(left_out))
     return chosen
 

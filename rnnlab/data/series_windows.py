@@ -50,7 +50,7 @@ class SeriesWindows:
         # The place of each series' first value, or its end if it has none.
         firsts = self._known_before.searchsorted(self._known_before[self.bounds[:-1]] + 1) - 1
         self._firsts = np.minimum(firsts, self.bounds[1:])
-        self._deviations = np.array([scaler.deviation for scaler in scalers])
+        self._deviations = np.array([scaler.deviation for scaler in scalers], np.float32)
 
     def origins(self, steps: range, whole_past: bool) -> np.ndarray:
         """Of every window whose future lies within `steps` and has a known value.

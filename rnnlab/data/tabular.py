@@ -33,16 +33,28 @@ class TabularData(DataModule):
         self.layout = Layout(encoding, separator, header, skip_rows, quotes)
         self._keys: list[ColumnKey] = []  # of the training file's columns
         self._roles: dict[str, dict[str, Any]] = {}
+        self._separator: str | None = None
 
     @property
     def is_fitted(self) -> bool:
         return bool(self._keys)
 
+    @property
+    def _had_header(self) -> bool:
+        return any(isinstance(key, str) for key in self._keys)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"table": {"columns": self._keys, "roles": self._roles}}
+        return {
+            "table": {"columns": self._keys, "roles": self._roles, "separator": self._separator}
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._keys, self._roles = state_dict["table"]["columns"], state_dict["table"]["roles"]
+        table = state_dict["table"]
+        self._keys, self._roles, self._separator = (
+            table["columns"],
+            table["roles"],
+            table["separator"],
+        )
 
     def _restore_options(self, trained: dict[str, Any], *names: str) -> None:
         """An option that gives the weights their meaning cannot change after training."""
@@ -55,10 +67,16 @@ class TabularData(DataModule):
         self, path: Path, likely: Iterable[ColumnKey], may_be_prose: bool = False
     ) -> Table:
         names = [key for key in (*likely, *self._keys) if isinstance(key, str)]
-        return read_table(path, self.layout, names, self.is_fitted, may_be_prose)
+        table = read_table(path, self.layout, names, self.is_fitted, may_be_prose)
+        if self.layout.skip_rows and self._had_header and not table.has_header:
+            raise ConfigError(
+                f"{path}: no header follows the {self.layout.skip_rows} line(s) of data.skip_rows, "
+                "as one did in training. Set data.skip_rows=0 if the file has no title."
+            )
+        return table
 
     def _remember(self, table: Table, roles: Mapping[str, Sequence[Column]]) -> None:
-        self._keys = [column.key for column in table.columns]
+        self._keys, self._separator = [column.key for column in table.columns], table.separator
         self._roles = {
             role: {"given": getattr(self, role), "positions": [c.position for c in columns]}
             for role, columns in roles.items()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rnnlab.data.table import Column, ColumnKey, Table
 from rnnlab.data.table.columns import listing
+from rnnlab.data.table.numbers import is_numeric
 from rnnlab.registry import ConfigError
 
 TEXT_NAMES = ("text", "sentence", "review", "message", "comment", "content", "tweet", "document")
@@ -26,6 +27,10 @@ def choose_columns(
     label = label or only(table.named("label")) or only(table.named(*LABEL_NAMES))
     text = text or only(table.named("text")) or only(table.named(*TEXT_NAMES))
     text = text or only(table.columns) or only([c for c in table.columns if _holds_texts(c)])
+    if text is None and len(table.columns) == 2:  # texts of one word, or few different ones
+        fewer, more = sorted(table.columns, key=lambda column: len(set(column.cells)))
+        if len(set(more.cells)) > 2 * len(set(fewer.cells)) and not is_numeric(more, ()):
+            text = more
     label = label or only(table.columns)
     if text is None or label is None:
         if len(table.columns) == 1:

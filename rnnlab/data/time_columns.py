@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rnnlab.data.table import Column, Table
-from rnnlab.data.table.columns import MISSING, listing, show
+from rnnlab.data.table.columns import MISSING, listing
 from rnnlab.data.table.dates import Dates, is_date, is_time_of_day, read_dates
 from rnnlab.data.table.numbers import Decimal, is_numeric, read_numbers
 from rnnlab.registry import ConfigError
@@ -55,8 +55,8 @@ def read_times(
         for row, cell in enumerate(column.cells):
             if cell.casefold() in MISSING:
                 raise ConfigError(
-                    f"{table.at(row)}: this row has no time in {column}, but {show(cell)}. Give "
-                    "it one, or set data.time_column=[] to take the rows as they come."
+                    f"{table.at(row)}: this row has no time in {column}. Remove it if it is no "
+                    "data, or set data.time_column=[] to take the rows as they come."
                 )
     rows = zip(*(column.cells for column in columns), strict=True)
     if format is not None:

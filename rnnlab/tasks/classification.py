@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module, functional
-from torchmetrics import MeanMetric, Metric
+from torchmetrics import Metric
 from torchmetrics import classification as metrics
 
 from rnnlab.data.classification import ClassificationData, TextBatch
@@ -16,7 +16,7 @@ from rnnlab.data.table import csv_lines
 from rnnlab.nn.pooling import Pool
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Inputs
-from rnnlab.tasks.scored import ScoredTask
+from rnnlab.tasks.scored import Mean, ScoredTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +68,7 @@ class Classification(ScoredTask):
     def make_metrics(self) -> dict[str, Metric]:
         count = len(self.data.labels) + len(self.data.unseen_labels)
         return {
-            "loss": MeanMetric(nan_strategy="disable").set_dtype(torch.float64),
+            "loss": Mean(),
             "accuracy": metrics.MulticlassAccuracy(count, average="micro", validate_args=False),
             "f1": metrics.MulticlassF1Score(count, average="macro", validate_args=False),
             "confusion": metrics.MulticlassConfusionMatrix(count, validate_args=False),
@@ -76,12 +76,13 @@ class Classification(ScoredTask):
 
     def measure(self, batch: TextBatch, metrics: dict[str, Metric]) -> None:
         """A label that training lacked counts as an error, and has no loss."""
-        logits = self(batch).double()
-        is_known = batch.labels < logits.shape[1]
-        losses = functional.cross_entropy(logits, batch.labels * is_known, reduction="none")
-        metrics["loss"].update(losses, is_known.double())
+        logits = self(batch).to(metrics["loss"].device).double()
+        labels = batch.labels.to(logits.device)
+        is_known = labels < logits.shape[1]
+        losses = functional.cross_entropy(logits, labels * is_known, reduction="none")
+        metrics["loss"].update((losses * is_known).sum(), is_known.sum())
         for name in ("accuracy", "f1", "confusion"):
-            metrics[name].update(logits.argmax(1), batch.labels)
+            metrics[name].update(logits.argmax(1), labels)
 
     def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
         self._confusion = metrics["confusion"].compute().cpu().numpy()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torchmetrics import MeanMetric, Metric
+from torchmetrics import Metric
 
 from rnnlab.data import Split
 from rnnlab.data.forecasting import SCORING_BATCH, ForecastingData
@@ -18,7 +18,7 @@ from rnnlab.data.series_windows import Scaler, SeriesBatch, SeriesWindows
 from rnnlab.data.table import csv_lines
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Inputs
-from rnnlab.tasks.scored import ScoredTask
+from rnnlab.tasks.scored import Mean, ScoredTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,25 +54,26 @@ class Forecasting(ScoredTask):
         outputs, _ = Inputs((past.to(self.dtype),)).run(self.model)
         return outputs if outputs.dim() == 2 else outputs[-1]
 
-    def training_losses(self, batch: SeriesBatch) -> tuple[Tensor, int]:
+    def training_losses(self, batch: SeriesBatch) -> tuple[Tensor, Tensor]:
         errors = (self(batch.past) - batch.future) * batch.known
-        return _ERRORS[self.loss](errors).sum(1), errors.numel()
+        return _ERRORS[self.loss](errors).sum(1), batch.known.sum()
 
     def make_metrics(self) -> dict[str, Metric]:
         return {
-            f"{who}{name}{scale}": MeanMetric(nan_strategy="disable").set_dtype(torch.float64)
+            f"{who}{name}{scale}": Mean()
             for scale in ("", "_original")
             for who in ("", "naive_")
             for name in _ERRORS
         }
 
     def measure(self, batch: SeriesBatch, metrics: dict[str, Metric]) -> None:
-        weights = batch.known.double()
+        device = metrics["mse"].device
+        future, known, deviations = (tensor.to(device) for tensor in batch[1:])
         for who, forecast in (("", self(batch.past)), ("naive_", batch.past[-1])):
-            errors = forecast.double() - batch.future
-            for scale, factor in (("", 1), ("_original", batch.deviations[:, None])):
+            errors = (forecast.to(device).double() - future) * known
+            for scale, factor in (("", 1), ("_original", deviations[:, None])):
                 for name, size in _ERRORS.items():
-                    metrics[f"{who}{name}{scale}"].update(size(errors * factor), weights)
+                    metrics[f"{who}{name}{scale}"].update(size(errors * factor).sum(), known.sum())
 
     def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
         self._scored = "test" if self.trainer.testing else "val"
@@ -112,8 +113,6 @@ class Forecasting(ScoredTask):
             return {}
         panel, windows, origins = self.data.parts[self._scored]
         owners, horizon, shown = windows.owners(origins), self.data.horizon, []
-        was_training = self.training
-        self.eval()
         for number in np.unique(owners)[:_PLOTTED_SERIES]:
             # The split's last windows, end to end.
             chosen = origins[owners == number][::-horizon][: max(_PLOTTED_WINDOWS, 96 // horizon)]
@@ -124,7 +123,6 @@ class Forecasting(ScoredTask):
             shown.append(
                 Forecast(str(series), times, series.values[places], starts - places[0], forecasts)
             )
-        self.train(was_training)
         return {"forecasts": forecast_figure(shown, self._scored)}
 
 

@@ -10,19 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlab.data.table.columns import Table, show
+from rnnlab.data.table.numbers import is_number
 from rnnlab.registry import ConfigError
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _ORDERS = (
     *("Y m d", "d m Y", "m d Y", "d b Y", "b d Y", "d B Y", "B d Y", "Y b d"),
-    *("d m y", "m d y", "y m d", "d b y", "Y m", "m Y", "b Y", "B Y", "Y b", "b y"),
+    *("d m y", "m d y", "d b y", "Y m", "m Y", "b Y", "B Y", "Y b", "b y"),
 )
 _FORMATS = (
     *(mark.join(f"%{part}" for part in order.split()) for order in _ORDERS for mark in "-/. "),
-    *("%b %d, %Y", "%B %d, %Y", "%Y%m%d"),
+    *("%b %d, %Y", "%B %d, %Y", "%Y%m%d", "%y-%m-%d"),
 )
 _CLOCK = r"(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? ?([AP]M)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?"
-_TIME_OF_DAY = re.compile(rf"(?=.*:|\d\d?\.\d\d\.\d\d\Z(?<=00)){_CLOCK}", re.IGNORECASE)
+# Alone, a time with points must end as no date can: 18.30.00.
+_TIME_OF_DAY = re.compile(rf"(?=.*:|\d\d?\.\d\d\.00){_CLOCK}", re.IGNORECASE)
 _WITH_TIME = re.compile(rf"(.{{6,20}}?)(?:T|,? +){_CLOCK}", re.IGNORECASE)
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.IGNORECASE)
 
@@ -40,7 +42,7 @@ def is_time_of_day(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     """A plain number is none, though `20240131` or `2024.01` can be read as one."""
-    if len(cell) > 50 or re.fullmatch(r"\d*\.?\d*", cell):
+    if len(cell) > 50 or is_number(cell) or not re.search(r"\d\d", cell):
         return False
     return any(_day(_divide(cell)[0], format) is not None for format in _FORMATS)
 
@@ -65,7 +67,8 @@ def read_dates(
         raise ConfigError(
             f"{quote(days[read])} is not a date{' like those above it' * bool(read)}. Remove the "
             "row if it is no data, name the spelling as in data.date_format=%d/%m/%Y, or name "
-            "another data.time_column. If the header is further down, set data.skip_rows."
+            "another data.time_column ([] for none). If the header is further down, set "
+            "data.skip_rows."
         )
     chosen = usual if usual in fitting else next(iter(fitting))
     for other, found in fitting.items():
@@ -83,6 +86,17 @@ def read_dates(
         )
     starts = dict(zip(days, fitting[chosen], strict=True))
     times = np.array([starts[day] + clock for day, clock, _ in parts], "datetime64[us]")
+    # `strptime` reads 68 as 2068 and 69 as 1969.
+    if (
+        "%y" in chosen
+        and times.min() < np.datetime64("2000")
+        and times.max() > np.datetime64("2050")
+    ):
+        row = int(times.argmax())
+        raise ConfigError(
+            f"{table.at(row)}: the century of {show(cells[row])} is in doubt. Write four digits, "
+            "or set data.time_column=[] to take the rows as they come."
+        )
     return Dates(times, chosen, zoned.pop() or "%z" in chosen)
 
 

@@ -8,8 +8,9 @@ import csv
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from rnnlab.data.table.columns import Row, clean
+from rnnlab.data.table.columns import Row, clean, listing
 from rnnlab.data.table.sniff import Dialect
 from rnnlab.registry import ConfigError
 
@@ -38,29 +39,37 @@ class Layout:
             raise ConfigError(f"data.skip_rows: must not be negative, got {self.skip_rows}")
 
 
+class _Reading(NamedTuple):
+    rows: list[Row]
+    spanning: list[int]
+    """The first lines of the rows that take several."""
+    empty: list[int]
+
+
 def split_rows(
     lines: Sequence[str], dialect: Dialect, quotes: bool | None, source: str
 ) -> list[Row]:
     """The rows that hold anything."""
-    if quotes is False:
-        return _split(lines, dialect, False, source)[0]
     # Many TSV files know no quoting, and a quotation mark in one would swallow the rows after it.
     may_be_plain = quotes is None and dialect.separator == "\t" and _is_rectangular(lines)
+    reading = None
     try:
-        rows, spanning = _split(lines, dialect, True, source)
+        reading = _split(lines, dialect, quotes is not False, source)
     except ConfigError:
         if not may_be_plain:
             raise
-        spanning = [0]
-    if spanning and may_be_plain:
+    if reading is None or (reading.spanning and may_be_plain):
         log.info("%s: each line is a row, so quotation marks are text (data.quotes)", source)
-        return _split(lines, dialect, False, source)[0]
+        reading = _split(lines, dialect, False, source)
+    rows, spanning, empty = reading
     if spanning and quotes is None:
         log.info(
-            "%s:%d: a quoted cell holds a line break (rows like this: %d). If these quotation "
-            "marks are text, set data.quotes=false.",
-            *(source, spanning[0], len(spanning)),
+            "%s: quoted cells hold line breaks, from the lines %s. If their quotation marks are "
+            "text, set data.quotes=false.",
+            *(source, listing(spanning, 3)),
         )
+    if inner := [line for line in empty if rows and rows[0].line < line < rows[-1].line]:
+        log.info("%s: passed over the empty lines %s", source, listing(inner, 3))
     return rows
 
 
@@ -68,10 +77,7 @@ def _is_rectangular(lines: Sequence[str]) -> bool:
     return len({line.count("\t") for line in lines if line.strip()}) == 1
 
 
-def _split(
-    lines: Sequence[str], dialect: Dialect, quotes: bool, source: str
-) -> tuple[list[Row], list[int]]:
-    """The rows, and the first lines of those that take several."""
+def _split(lines: Sequence[str], dialect: Dialect, quotes: bool, source: str) -> _Reading:
     reader = csv.reader(
         lines,
         delimiter=dialect.separator,
@@ -80,16 +86,18 @@ def _split(
         skipinitialspace=True,
         strict=True,
     )
-    rows, spanning, start = [], [], 1
+    reading, start = _Reading([], [], []), 1
     usual_limit = csv.field_size_limit(LONGEST_LINE)
     try:
         for fields in reader:
             cells = list(map(clean, fields))
             # In a table of one column, this is how a missing value differs from an empty row.
             if any(cells) or lines[start - 1] == '""\n':
-                rows.append(Row(start, cells))
+                reading.rows.append(Row(start, cells))
+            else:
+                reading.empty.append(start)
             if reader.line_num > start:
-                spanning.append(start)
+                reading.spanning.append(start)
             start = reader.line_num + 1
     except csv.Error as error:
         raise ConfigError(
@@ -98,4 +106,4 @@ def _split(
         ) from error
     finally:
         csv.field_size_limit(usual_limit)
-    return rows, spanning
+    return reading

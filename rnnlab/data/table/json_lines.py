@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rnnlab.data.table.columns import Column, Table, clean
+from rnnlab.data.table.columns import Column, Table, clean, show
 from rnnlab.registry import ConfigError
 
 # Each column costs a cell in every row, whether or not the row has its key.
@@ -26,8 +26,8 @@ def read_json_lines(lines: Sequence[str], source: str) -> Table:
                 "".join([*row, *row.values()]).encode()  # JSON can spell half a character
             except (ValueError, RecursionError) as error:
                 raise ConfigError(
-                    f"{source}:{number}: JSON Lines needs one whole object on each line: "
-                    f"{getattr(error, 'msg', error)}"
+                    f"{source}:{number}: JSON Lines needs one whole object on each line, with no "
+                    f"array around them; got {show(line.strip())} ({getattr(error, 'msg', error)})"
                 ) from error
             numbers.append(number)
             rows.append(row)

@@ -13,6 +13,7 @@ from rnnlab.registry import ConfigError
 Decimal = Literal["point", "comma"]
 
 _SAMPLE = 1000
+_LARGEST = float(np.finfo(np.float32).max)
 _GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
 
 
@@ -35,22 +36,27 @@ def _marks(cell: str) -> list[Decimal]:
     return [mark for mark, spelling in _SPELLINGS.items() if spelling.pattern.fullmatch(cell)]
 
 
+def is_number(cell: str) -> bool:
+    return bool(_marks(cell))
+
+
 def is_numeric(column: Column, missing: Collection[str]) -> bool:
     """A few numbers are enough, so that faulty cells are reported and hide no column."""
     cells = [cell for cell in column.cells if cell.casefold() not in missing]
     cells = cells[:: len(cells) // _SAMPLE + 1]
-    return sum(bool(_marks(cell)) for cell in cells) > 0.2 * len(cells)
+    return sum(map(is_number, cells)) > 0.2 * len(cells)
 
 
 def decimal_mark(table: Table, columns: Sequence[Column], usual: Decimal | None) -> Decimal | None:
     """The mark that the numbers show, or else `usual`. One like 1,234 shows nothing."""
-    doubtful = None
+    doubtful: tuple[int, str] | None = None
     for column in columns:
         for row, cell in enumerate(column.cells):
             if "," in cell or "." in cell:
                 if len(marks := _marks(cell)) == 1:
                     return marks[0]
-                doubtful = doubtful or (marks and (row, cell))
+                if marks and not doubtful:
+                    doubtful = row, cell
     if usual or not doubtful:
         return usual
     row, cell = doubtful
@@ -71,7 +77,7 @@ def read_numbers(
     for cell in dict.fromkeys(column.cells):
         if cell.casefold() in missing:
             values[cell] = math.nan
-        elif spelling.pattern.fullmatch(cell) and abs(number := spelling.value(cell)) < 1e150:
+        elif spelling.pattern.fullmatch(cell) and abs(number := spelling.value(cell)) < _LARGEST:
             values[cell] = number
         else:
             raise ConfigError(
@@ -79,4 +85,6 @@ def read_numbers(
                 f"number with a decimal {decimal} (data.decimal). If it stands for no value, list "
                 "it in data.missing_values; to leave the column out, set data.columns."
             )
-    return np.fromiter(map(values.__getitem__, column.cells), np.float64, len(table))
+    numbers = np.fromiter(map(values.__getitem__, column.cells), np.float64, len(table))
+    codes = [float(code) for code in missing if re.fullmatch(r"-?\d+(\.\d+)?", code)]
+    return np.where(np.isin(numbers, codes), np.nan, numbers)  # -999, also as -999.0

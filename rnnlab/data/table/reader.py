@@ -54,6 +54,9 @@ def read_table(
         table = _tabulate(rows, dialect, layout.header, names, names_are_known, source)
     if not table.lines or not table.columns:
         raise ConfigError(f"{source}: the file has no rows")
+    heads = f"the columns {listing(table.columns)}" if table.has_header else "no header"
+    rows_read = f"{len(table):,} row(s) from line {table.lines[0]} on"
+    log.info("%s: %s, with %s", source, rows_read, heads)
     return table
 
 
