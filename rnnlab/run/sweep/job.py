@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rnnlab.run.compose import Experiment
+from rnnlab.run.hparams import Varied
 from rnnlab.run.sweep.pruning import Bar
 from rnnlab.run.sweep.record import Direction, State
 
@@ -48,6 +49,7 @@ class Job:
     metric: str
     direction: Direction
     bar: Bar
+    varied: Varied
 
     def __call__(self) -> Outcome:
         from rnnlab.run.sweep.work import run

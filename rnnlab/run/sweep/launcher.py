@@ -17,7 +17,6 @@ from rnnlab.run.sweep.job import Outcome
 from rnnlab.run.sweep.plan import Plan
 from rnnlab.run.sweep.pool import Pool, Work
 from rnnlab.run.sweep.shares import Share, divide, machine
-from rnnlab.run.sweep.space import probes
 
 log = logging.getLogger(__name__)
 
@@ -99,9 +98,9 @@ class Launcher:
         if not isinstance(wanted, int) or wanted == 0:
             raise ConfigError(f"hydra.launcher.n_jobs: expected a count or -1, got {wanted!r}")
         trainers = []
-        for point in probes(self._plan.axes):
+        for example in self._plan.examples:
             with suppress(ConfigError, TypeError, ValueError):  # which the point's check reports
-                trainers.append(dict(self._plan.experiment(point).value("trainer")))
+                trainers.append(dict(example.value("trainer")))
         shares = divide(wanted, trainers, *machine())
         if len(shares) < wanted:
             log.warning("hydra.launcher.n_jobs: this machine has room for %d", len(shares))

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -14,7 +15,9 @@ from torch.utils._pytree import keystr, tree_map_only, tree_map_with_path
 
 from rnnlab.registry import ConfigError, blame, construct
 from rnnlab.run.compose import Experiment
+from rnnlab.run.config import Config
 from rnnlab.run.folder import replacing
+from rnnlab.run.hparams import find_varied
 from rnnlab.run.overrides import split_axes
 from rnnlab.run.sources import Files, find_experiment
 from rnnlab.run.sweep.record import FORMAT_VERSION, PLAN, read_plan
@@ -91,15 +94,31 @@ class Plan:
         return Experiment(self.files, [*self.shared, *overrides], number)
 
     @cached_property
-    def first(self) -> Experiment:
-        """Some point of the sweep, which is asked what all of them share."""
-        faults = []
+    def examples(self) -> list[Experiment]:
+        """A few points that differ in all the ways that the sweep's do."""
+        examples, faults = [], []
         for point in probes(self.axes):
             try:
-                return self.experiment(point)
+                examples.append(self.experiment(point))
             except ConfigError as error:
                 faults.append(error)
-        raise faults[0]
+        if not examples:
+            raise faults[0]
+        return examples
+
+    @property
+    def first(self) -> Experiment:
+        """It is asked what all points share."""
+        return self.examples[0]
+
+    @cached_property
+    def varied(self) -> dict[str, type]:
+        configs = []
+        for example in self.examples:
+            with suppress(ConfigError):  # which the point's own check reports
+                keys = [field.name for field in fields(Config)]
+                configs.append({key: example.value(key) for key in keys})
+        return find_varied(configs)
 
     @cached_property
     def search(self) -> Search:

@@ -119,6 +119,7 @@ class Schedule:
             search.metric,
             search.goal(),
             self._bar(trial),
+            self._plan.varied,
         )
 
     def _free_folder(self, experiment: Experiment, number: int) -> str:

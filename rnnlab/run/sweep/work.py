@@ -18,6 +18,7 @@ from rnnlab.registry import ConfigError, suggest
 from rnnlab.run.assemble import prepare
 from rnnlab.run.checkpoint import DivergedError
 from rnnlab.run.folder import CONFIG, Destination, WriteError, to_json, write_json
+from rnnlab.run.monitor import Monitor
 from rnnlab.run.reading import keep_readings
 from rnnlab.run.sweep.job import Check, Job, Outcome
 from rnnlab.run.sweep.pruning import CURVE, read_curve, trails
@@ -31,12 +32,17 @@ class _Pruned(Exception):
     pass
 
 
-class _Pruner(Callback):
+class _Watcher(Callback):
     """Keeps the trial's curve in its folder, where it outlasts a kill, and holds it to the bar."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self.curve = read_curve(job.folder)
+
+    def setup(self, trainer: Any, task: Any, stage: str) -> None:
+        for callback in trainer.callbacks:
+            if isinstance(callback, Monitor):
+                callback.varied = self._job.varied
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         job, step = self._job, trainer.global_step
@@ -77,15 +83,15 @@ def check(job: Check) -> Outcome:
 def run(job: Job) -> Outcome:
     keep_readings()
     with _inside(job.cwd), _logging(job):
-        pruner = _Pruner(job)
+        watcher = _Watcher(job)
         try:
             if (job.folder / CONFIG).exists():
-                result = resume(job.folder, [pruner], job.experiment.plugins())
+                result = resume(job.folder, [watcher], job.experiment.plugins())
             else:
                 destination = Destination(job.folder, "hydra.sweep.subdir")
-                result = train(job.experiment.config(), destination, [pruner])
+                result = train(job.experiment.config(), destination, [watcher])
         except _Pruned:
-            best = (min if job.direction == "minimize" else max)(pruner.curve.values())
+            best = (min if job.direction == "minimize" else max)(watcher.curve.values())
             return Outcome("pruned", metrics={job.metric: best})
         except (SIGTERMException, KeyboardInterrupt):
             return Outcome("failed", "its process was told to stop", {}, True, True)
