@@ -2,4 +2,4 @@
 defaults: [seq2seq, _self_]
 
 data: {dataset: scan, batch_size: 64, val_fraction: 0.05}
-trainer: {max_epochs: 10}
+trainer: {max_epochs: 20}

@@ -27,15 +27,13 @@ END = 1
 
 
 class PairBatch(NamedTuple):
-    """The tensors are `[time, batch]`, padded at the end."""
+    """All are `[time, batch]`, padded at the end."""
 
     source: Tensor
     source_mask: Tensor
     previous: Tensor
     targets: Tensor
     mask: Tensor
-    tokens: int
-    """The number of targets, which a GPU would otherwise be stopped to count."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ class PairData(InMemoryData[Pairs]):
         def make(numbers: np.ndarray) -> PairBatch:
             previous, mask = targets.padded(numbers)
             following, _ = targets.padded(numbers, shift=1)
-            return PairBatch(*sources.padded(numbers), previous, following, mask, int(mask.sum()))
+            return PairBatch(*sources.padded(numbers), previous, following, mask)
 
         lengths = sources.lengths + targets.lengths
         return ExampleBatches(make, len(examples), lengths=lengths, **self._batching(split))

@@ -76,15 +76,15 @@ class Seq2Seq(ScoredTask):
     def model_inputs(self, batch: PairBatch) -> Inputs:
         return Inputs((batch.source, batch.previous, batch.source_mask, batch.mask))
 
-    def training_losses(self, batch: PairBatch) -> tuple[Tensor, int]:
-        return self._losses(batch, self.label_smoothing).sum(dim=0), batch.tokens
+    def training_losses(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
+        return self._losses(batch, self.label_smoothing).sum(dim=0), batch.mask.sum()
 
     def make_metrics(self) -> dict[str, Metric]:
         edit_rate = WordErrorRate().set_dtype(torch.float64)
         return {"loss": Ratio(), "exact_match": Ratio(), "edit_rate": edit_rate}
 
     def measure(self, batch: PairBatch, metrics: dict[str, Metric]) -> None:
-        metrics["loss"].update(self._losses(batch), batch.tokens)
+        metrics["loss"].update(self._losses(batch), batch.mask.sum())
         written = self.decode(batch.source, batch.source_mask).tokens
         # An unknown token is `<unk>` here, which decoding never writes.
         wanted = [row[: row.index(END)] for row in batch.targets.t().tolist()]

@@ -94,7 +94,6 @@ def test_batches_hold_each_pair_once_with_targets_one_step_ahead(tmp_path):
     data.read(["train"])
     found = []
     for batch in data.batches["train"]:
-        assert batch.tokens == batch.mask.sum()
         for row in range(batch.mask.shape[1]):
             source = batch.source[:, row][batch.source_mask[:, row]].tolist()
             previous, targets = (t[:, row][batch.mask[:, row]].tolist() for t in batch[2:4])
