@@ -191,7 +191,8 @@ def _numbers_in_words(count: int = 3000) -> Iterable[tuple[str, str]]:
             return [tens.split()[number // 10 - 2], *spell(number % 10)]
         return [small.split()[number - 1]] if number else []
 
-    random, numbers = Random(0).random, {}
+    random = Random(0).random
+    numbers: dict[str, str] = {}
     while len(numbers) < count:
         number = int(10 ** (6 * random()))
         numbers[" ".join(spell(number))] = " ".join(str(number))

@@ -117,7 +117,7 @@ class GlimpseNetwork(nn.Module):
                 weight.requires_grad_(False)
 
     @property
-    def sensor(self) -> GlimpseSensor:
+    def sensor(self) -> Any:
         return self.loop.cell.sensor
 
     def forward(self, images: Images) -> Float[Tensor, "batch classes"]:

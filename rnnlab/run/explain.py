@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnlab import nn
 from rnnlab.data import DataModule
@@ -44,8 +44,15 @@ def inspecting(model: Module) -> Iterator[None]:
 
 
 def first_inputs(task: Task, data: DataModule) -> Inputs:
-    """The model's arguments for the first training batch."""
-    return task.model_inputs(next(iter(data.train_dataloader())))
+    """The model's arguments for the first training batch, in the task's precision."""
+
+    def converted(tensor: Tensor) -> Tensor:
+        return tensor.double() if tensor.is_floating_point() else tensor
+
+    batch = next(iter(data.train_dataloader()))
+    if task.dtype == torch.float64:  # as Lightning does to the batches of a pass
+        batch = tree_map_only(Tensor, converted, batch)
+    return task.model_inputs(batch)
 
 
 def record_calls(model: Module, inputs: Inputs) -> list[Call]:

@@ -105,7 +105,7 @@ class Glimpse(ScoredTask):
         return {"glimpses": figure}
 
     def _input(self, pixels: np.ndarray) -> Tensor:
-        return self.data.scaled(pixels).to(self.device, self.dtype)
+        return self.data.scaled(pixels).to(self.device).to(self.dtype)
 
 
 def _draw_glimpses(axes: Any, image: Tensor, locations: Tensor, side: int) -> None:

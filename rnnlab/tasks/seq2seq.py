@@ -84,7 +84,9 @@ class Seq2Seq(ScoredTask):
         return {"loss": Ratio(), "exact_match": Ratio(), "edit_rate": edit_rate}
 
     def measure(self, batch: PairBatch, metrics: dict[str, Metric]) -> None:
-        metrics["loss"].update(self._losses(batch), batch.mask.sum())
+        # The loss of a token that training lacks only grows, and would favour early checkpoints.
+        known = batch.mask & (batch.targets != self.target_vocabulary.unknown)
+        metrics["loss"].update(self._losses(batch).where(known, 0), known.sum())
         written = self.decode(batch.source, batch.source_mask).tokens
         # An unknown token is `<unk>` here, which decoding never writes.
         wanted = [row[: row.index(END)] for row in batch.targets.t().tolist()]
@@ -97,9 +99,11 @@ class Seq2Seq(ScoredTask):
         """The indices that the model writes for a batch of `[time, batch]` source indices."""
         source, mask = source.to(self.device), mask.to(self.device)
         limits = 2 * (mask.sum(dim=0) - 1 + self.data.longest_target)
+        state, memory = self.model.encode(source, mask)
         return beam_search(
             self.model.step,
-            *self.model.encode(source, mask),
+            state,
+            memory,
             limits if self.max_length is None else torch.full_like(limits, self.max_length),
             start=END,
             end=END,

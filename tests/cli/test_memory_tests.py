@@ -109,3 +109,8 @@ def test_a_faulty_line_is_named_before_anything_is_printed(runs, cli, name, text
     Path("bad.txt").write_text(text)
     outcome = cli(f"predict {runs / name} bad.txt")
     assert (outcome.status, outcome.out) == (2, "") and "bad.txt:2: " in outcome.err
+
+
+def test_float_inputs_follow_the_precision(cli):
+    outcome = cli("explain adding backend=eager data.length=3 trainer.precision=64")
+    assert outcome.status == 0 and "[3, 64, 2]" in outcome.out

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 import rnnlab
 from rnnlab.cli import main
@@ -70,9 +71,9 @@ def test_scores_are_those_of_the_predictions_at_any_batch_size(run, cli, beam_si
     for (source, _), target in zip(pairs, wanted, strict=True):
         indices = task.target_vocabulary.encode([*target, "\n"])
         logits = task.model(task.vocabulary.encode(source)[:, None], indices[:-1, None])[:, 0]
-        loss += float(torch.nn.functional.cross_entropy(logits, indices[1:], reduction="sum"))
+        loss += float(cross_entropy(logits, indices[1:], ignore_index=0, reduction="sum"))
     expected = {
-        "test/loss": loss / (12 + len(pairs)),
+        "test/loss": loss / (11 + len(pairs)),  # each end counts, and Z does not
         "test/exact_match": sum(map(tuple.__eq__, written, wanted)) / len(pairs),
         "test/edit_rate": sum(map(distance, written, wanted)) / 12,
     }
