@@ -18,7 +18,7 @@ def close(actual, expected):
 
 
 class Awkward(nn.Cell):
-    """What users write: `len`, a dict changed in place, a plain tensor, a state left as it is."""
+    """What users write: `len`, arguments changed in place, a plain tensor, a state left as it is."""
 
     def __init__(self, size):
         super().__init__()
@@ -35,6 +35,7 @@ class Awkward(nn.Cell):
 
     def forward(self, x, state):
         state["count"] = state["count"] + 1
+        x = x.mul_(2)
         state["peak"] = torch.maximum(state["peak"] * self.decay, self.mix(x.view(len(x), -1)))
         output = state["peak"] * self.gain / state["count"][:, None] + state["fixed"]
         output += torch.ones(x.size(0), 1) * torch.tensor([1.0, 2, 3, 4])[[3, 0, 1, 2]]
@@ -157,6 +158,11 @@ class Counting(nn.GRUCell):
         return super().forward(x * (Counting.calls % 7), state)
 
 
+class Untranslated(torch.nn.Module):
+    def forward(self, x):
+        return x.cummax(1).values
+
+
 class Sizing(torch.nn.Module):
     def forward(self, x):
         return x + 1 if len(x) > 2 else -x
@@ -173,11 +179,12 @@ class Looping(torch.nn.Module):
         (nn.Recurrent(Branching(4, 4)), r"depends on a tensor's values.*test_export.py:\d+: if x"),
         (nn.Recurrent(Counting(4, 4)), "'output' differs from the model's"),
         (Sizing(), "'output' differs from the model's .* at batch 1"),
+        (Untranslated(), "no ONNX form of aten.cummax$"),
         (Looping(), "fixes the length or the batch size"),
         (nn.Stateful(nn.Recurrent(nn.GRUCell(4, 4))), "the layer inside the Stateful"),
         (nn.Recurrent(nn.GRUCell(5, 4)), "does not take the example"),
     ],
-    ids=["branch", "side effect", "size", "loop", "stateful", "example"],
+    ids=["branch", "side effect", "size", "operator", "loop", "stateful", "example"],
 )
 def test_what_cannot_be_traced_is_refused_and_nothing_is_lost(tmp_path, capfd, model, message):
     (tmp_path / "m.onnx").write_text("earlier")

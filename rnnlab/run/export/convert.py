@@ -2,11 +2,13 @@
 
 import io
 import logging
+import re
 import sysconfig
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from copy import deepcopy
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -70,7 +72,7 @@ def _trials(form: Form, sizes: list[tuple[int, int]]) -> Iterator[tuple[str, lis
         extents = {"batch": batch, **dict(zip(axes, count(length)))}
         values = [item.draw(extents) for item in form.inputs]
         try:
-            outputs = form.run(values)
+            outputs = form.run(deepcopy(values))  # which it may change in place
         except Exception as error:
             refusals.append(error)
         else:
@@ -138,6 +140,9 @@ def _explaining() -> Iterator[None]:
         reason = str(cause).strip().partition("\n")[0][:300] or type(cause).__name__
         if isinstance(cause, GuardOnDataDependentSymNode):
             reason = "what it does depends on a tensor's values; use torch.where in place of `if`"
+        elif found := re.match(r"No ONNX function found for \D*?op='([\w.]+)'", reason):
+            numbers = " on complex numbers" if "complex-valued" in reason else ""
+            reason = f"PyTorch has no ONNX form of {found[1]}{numbers}"
         elif "specialized it to be a constant" in str(cause):
             reason = "it fixes the length or the batch size, as a Python loop over either does"
         libraries = *sysconfig.get_paths().values(), str(Path(rnnlab.__file__).parent), "<"

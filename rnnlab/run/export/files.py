@@ -64,7 +64,7 @@ def write(export: Export, path: Path, about: dict[str, Any]) -> Exported:
             }
             text = json.dumps(_plain(content), indent=1, allow_nan=False)
             (staging / notes.name).write_text(f"{text}\n", encoding="utf-8")
-            # Weights past 2 GB lie in files of their own. The main file comes last.
+            # Weights past 1.5 GB lie in files of their own. The main file comes last.
             for staged in sorted(staging.iterdir(), key=lambda file: file.name == path.name):
                 staged.replace(path.with_name(staged.name))
         for stale in earlier - forms.keys():  # or it would pass for a step of the new model

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.utils._pytree import tree_flatten_with_path, tree_map, tree_structure
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_structure
 
 from rnnlab import nn
 from rnnlab.run.export.inputs import ROWS, Input, Mask, State
@@ -64,18 +64,19 @@ def named_leaves(name: str, tree: Any) -> dict[str, Tensor]:
     return {".".join([name, *map(word, path)]): leaf for path, leaf in leaves if leaf is not None}
 
 
-def state_inputs(state: Any, about: str) -> tuple[list[Input], Callable[[Sequence[Tensor]], Any]]:
-    """An input for each tensor of `state`, and the way from their values back to a state."""
-    inputs: list[Input] = [
-        State(name, leaf, ROWS, about.format(name=name))
-        for name, leaf in named_leaves("state", state).items()
-    ]
+def tensors_of(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if leaf is not None]
 
-    def rebuild(values: Sequence[Tensor]) -> Any:
-        rest = iter(values)
-        return tree_map(lambda leaf: None if leaf is None else next(rest), state)
 
-    return inputs, rebuild
+def with_tensors(like: Any, tensors: Sequence[Tensor]) -> Any:
+    """The reverse of `tensors_of`."""
+    rest = iter(tensors)
+    return tree_map(lambda leaf: None if leaf is None else next(rest), like)
+
+
+def state_inputs(state: Any, about: str) -> list[Input]:
+    leaves = named_leaves("state", state).items()
+    return [State(name, leaf, ROWS, about.format(name=name)) for name, leaf in leaves]
 
 
 def layer_run(model: Module, inputs: Sequence[Input], output: str, like: Any = None) -> Run:
@@ -144,12 +145,12 @@ def _step_form(model: Module, inputs: Sequence[Input], run: Run) -> Form | None:
             return None
 
     data = [item for item in inputs if not isinstance(item, Mask)]
-    states, rebuild = state_inputs(final, "Each row is `initial` at first; then next_{name}.")
+    states = state_inputs(final, "Each row is `initial` at first; then next_{name}.")
 
     def step(values: Sequence[Any]) -> dict[str, Tensor]:
         args = [_with_time(item, value) for item, value in zip(data, values, strict=False)]
         no_mask = [None] * (len(inputs) - len(data))
-        outputs, state = run([*args, *no_mask], rebuild(values[len(data) :]))
+        outputs, state = run([*args, *no_mask], with_tensors(final, values[len(data) :]))
         for name, axis in time_axes.items():
             outputs[name] = outputs[name] if axis is None else outputs[name].select(axis, 0)
         return outputs | named_leaves("next_state", state)

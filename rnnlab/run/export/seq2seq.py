@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rnnlab.run.export.forms import Export, Form, named_leaves, state_inputs
+from rnnlab.run.export.forms import Export, Form, named_leaves, state_inputs, with_tensors
 from rnnlab.run.export.inputs import ROWS, SEQUENCE, Input, padding
 
 _SOURCE, _REMEMBERED = ("source_time", "batch"), ("batch", "source_time")
@@ -19,7 +19,7 @@ def seq2seq_forms(model: Any, source: Tensor, previous: Tensor) -> Export:
     ]
     about = "Indices into data.target_vocabulary.tokens: what was written before."
     state, memory = model.encode(source, source >= 0)
-    states, rebuild = state_inputs(state, "The encoder's {name}, and then next_{name}.")
+    states = state_inputs(state, "The encoder's {name}, and then next_{name}.")
     memories = [
         padding(_REMEMBERED, name)
         if not leaf.is_floating_point()
@@ -37,9 +37,8 @@ def seq2seq_forms(model: Any, source: Tensor, previous: Tensor) -> Export:
 
     def step(values: Sequence[Tensor]) -> dict[str, Tensor]:
         token, *rest = values
-        remembered = type(memory)(*rest[len(states) :]) if memories else None
-        logits, state = model.step(token, rebuild(rest[: len(states)]), remembered)
-        return {"logits": logits} | named_leaves("next_state", state)
+        logits, after = model.step(token, *with_tensors((state, memory), rest))
+        return {"logits": logits} | named_leaves("next_state", after)
 
     given = [reading[0], Input("previous", previous, SEQUENCE, about), reading[1]]
     token = Input("token", previous.flatten(), ROWS, about)

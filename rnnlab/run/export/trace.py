@@ -15,13 +15,13 @@ from torch.export import Dim, ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.nn import Module
-from torch.utils._pytree import tree_flatten, tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from rnnlab import nn
 from rnnlab.compiler import run_eagerly
 from rnnlab.nn.loop import Loop
 from rnnlab.nn.state import conform
-from rnnlab.run.export.forms import Form
+from rnnlab.run.export.forms import Form, tensors_of, with_tensors
 
 
 class _Flat(Module):
@@ -69,26 +69,23 @@ def _symbolic_sizes() -> Iterator[None]:
 
 
 def _scan(loop: Loop) -> tuple[Any, Any]:
-    sequences, step_structure = tree_flatten(loop.sequences)
+    sequences, state = tensors_of(loop.sequences), tensors_of(loop.state)
     if isinstance(steps := sequences[0].shape[0], int) and steps == 1:
         return run_eagerly(loop.step, loop.sequences, loop.state, loop.constants)
-    state, state_structure = tree_flatten(loop.state)
-    output_structures = []
+    outputs = []
 
     def body(*leaves: Tensor) -> list[Tensor]:
-        before = state_structure.unflatten(leaves[: len(state)])
-        inputs = step_structure.unflatten(leaves[len(state) :])
-        # A copy, since a cell may update a dict of states in place.
-        output, after = loop.step(inputs, conform(before, before), loop.constants)
-        outputs, structure = tree_flatten(output)
-        output_structures.append(structure)
-        return _own([*tree_leaves(conform(after, before, "the next state")), *outputs])
+        # Copies, since a cell may change its arguments in place.
+        before, inputs = with_tensors((loop.state, loop.sequences), _own(leaves))
+        output, after = loop.step(inputs, before, loop.constants)
+        outputs.append(output)
+        return _own(tensors_of((conform(after, before, "the next state"), output)))
 
     with disable_proxy_modes_tracing():
         step = reenter_make_fx(body)(*_own([*state, *(sequence[0] for sequence in sequences)]))
     results = scan_op(step, _own(state), sequences, tuple(_own(_lift_constants(step))))
-    final, outputs = results[: len(state)], results[len(state) :]
-    return output_structures[0].unflatten(outputs), state_structure.unflatten(final)
+    final, stacked = with_tensors((loop.state, outputs[0]), results)
+    return stacked, final
 
 
 def _lift_constants(step: GraphModule) -> list[Tensor]:
