@@ -14,15 +14,7 @@ from filelock import FileLock
 
 from rnnlab.data.base import Split
 from rnnlab.kernels.cpu.cache import cache_root
-from rnnlab.registry import (
-    ConfigError,
-    blame,
-    construct,
-    options,
-    resolve_type,
-    suggest,
-    takes_public_sets,
-)
+from rnnlab.registry import ConfigError, blame, options, resolve_type, suggest, take_served
 
 log = logging.getLogger(__name__)
 
@@ -67,11 +59,8 @@ def with_public_files(section: Mapping[str, Any], splits: Collection[Split]) -> 
     Only those that `splits` need are fetched. A file that the section names wins, and its own
     `train` displaces the whole set: scores on the set's other files would pass for the user's.
     """
-    cls, section = resolve_type(section, "data", "data"), dict(section)
-    if not takes_public_sets(cls):
-        return section
-    given = {key: section.pop(key, None) for key in ("dataset", "folder")}
-    choice = construct(_Choice, given, "data")
+    section = dict(section)
+    choice = take_served(section, _Choice)
     if choice.dataset is None:
         if choice.folder is not None:
             raise ConfigError("data.folder: needs data.dataset; for your own file, set data.train")
@@ -97,7 +86,7 @@ def with_public_files(section: Mapping[str, Any], splits: Collection[Split]) -> 
                 file, [Path(choice.folder, public.folder), Path(choice.folder)], split
             )
         section[split] = str(path)
-    known = options(cls)
+    known = options(resolve_type(section, "data", "data"))
     return {key: value for key, value in public.options.items() if key in known} | section
 
 

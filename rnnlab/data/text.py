@@ -20,6 +20,7 @@ class TextData(DataModule):
     """Characters or words of plain text; without `train`, the Python reference manual."""
 
     vocabulary: Vocabulary
+    predicts_vocabulary = True  # so that pretrained vectors add no word to it
 
     def __init__(
         self,

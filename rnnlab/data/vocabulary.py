@@ -30,7 +30,7 @@ class Vocabulary:
     def __init__(self, tokens: Sequence[str], level: Level) -> None:
         self.tokens = list(tokens)
         self.level = level
-        self._indices = {token: index for index, token in enumerate(tokens)}
+        self.indices = {token: index for index, token in enumerate(tokens)}
 
     @classmethod
     def fit(cls, tokens: Iterable[str], level: Level, max_size: int | None = None) -> Self:
@@ -41,11 +41,17 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def add(self, tokens: Iterable[str]) -> None:
+        """Append those that are new. The others keep their indices."""
+        for token in tokens:
+            if self.indices.setdefault(token, len(self.tokens)) == len(self.tokens):
+                self.tokens.append(token)
+
     def encode(self, tokens: Sequence[str]) -> Tensor:
         """The indices of `tokens`, after a line end: the context that predicts the first one."""
         indices = np.empty(len(tokens) + 1, dtype=np.int64)
-        indices[0] = self._indices.get(LINE_END, self.unknown)
-        indices[1:] = [self._indices.get(token, self.unknown) for token in tokens]
+        indices[0] = self.indices.get(LINE_END, self.unknown)
+        indices[1:] = [self.indices.get(token, self.unknown) for token in tokens]
         return torch.from_numpy(indices)
 
     def extend(self, text: str, indices: Iterable[int]) -> str:

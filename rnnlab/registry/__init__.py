@@ -6,7 +6,8 @@ from rnnlab.registry.arguments import (
     create,
     options,
     resolve_type,
-    takes_public_sets,
+    served_options,
+    take_served,
 )
 from rnnlab.registry.catalogue import KINDS, Kind, lookup, names, register, user_types
 from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
@@ -32,7 +33,8 @@ __all__ = [
     "options",
     "register",
     "resolve_type",
+    "served_options",
     "suggest",
-    "takes_public_sets",
+    "take_served",
     "user_types",
 ]

@@ -21,23 +21,43 @@ _WORDS = {
     Path: "a file's path",
     NoneType: "null",
 }
-_PUBLIC_SET_OPTIONS = {
-    name: Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-    for name, annotation in {"dataset": str | None, "folder": Path | None}.items()
+# The type and the default of each key.
+_PUBLIC_SET_KEYS = {"dataset": (str | None, None), "folder": (Path | None, None)}
+_VECTOR_KEYS = {
+    "vectors": (Path | None, None),
+    "freeze_vectors": (bool, False),
+    "extra_words": (int | None, None),
 }
 
 
 def options(cls: type) -> dict[str, Parameter]:
     """The keys that a config may give a class."""
-    return _arguments(cls) | (_PUBLIC_SET_OPTIONS if takes_public_sets(cls) else {})
+    return _arguments(cls) | served_options(cls)
 
 
-def takes_public_sets(cls: type) -> bool:
-    """Whether `dataset` and `folder` stand for the files of this class, which never sees them."""
+def served_options(cls: type) -> dict[str, Parameter]:
+    """The keys that rnnlab serves on behalf of a data type, which never sees them.
+
+    One with a `train` gets public sets, and one that declares a `vocabulary` gets word vectors,
+    unless it has its own use for one of their keys.
+    """
     if getattr(cls, "registry_kind", None) != "data":
-        return False
+        return {}
     own = _arguments(cls)
-    return "train" in own and own.keys().isdisjoint(_PUBLIC_SET_OPTIONS)
+    has_words = any("vocabulary" in vars(c) | inspect.get_annotations(c) for c in cls.__mro__)
+    groups: list[Any] = [_PUBLIC_SET_KEYS] * ("train" in own) + [_VECTOR_KEYS] * has_words
+    return {
+        name: Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for keys in groups
+        if own.keys().isdisjoint(keys)
+        for name, (annotation, default) in keys.items()
+    }
+
+
+def take_served(spec: dict[str, Any], holder: type) -> Any:
+    """Move some served keys of a data section into the class that has those arguments."""
+    keys = served_options(resolve_type(spec, "data", "data")).keys() & _arguments(holder)
+    return construct(holder, {key: spec.pop(key) for key in keys & spec.keys()}, "data")
 
 
 def _arguments(cls: type) -> dict[str, Parameter]:

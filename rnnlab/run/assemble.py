@@ -8,8 +8,11 @@ from pytorch_lightning import seed_everything
 from rnnlab import nn
 from rnnlab.data import DataModule, Split
 from rnnlab.data.public import with_public_files
-from rnnlab.registry import build_model, create, resolve_type
+from rnnlab.registry import build_model, create, resolve_type, take_served
+from rnnlab.run.budget import fit_budget
 from rnnlab.run.config import Config
+from rnnlab.run.pretrained import Pretrained
+from rnnlab.run.reading import read_data
 from rnnlab.tasks import Optimization, Task
 
 
@@ -25,17 +28,28 @@ def assemble(
     config: Config, splits: Collection[Split], fitted: dict[str, Any] | None = None
 ) -> tuple[Task, DataModule]:
     """Read `splits` and build the task. `fitted` is the data's state in a checkpoint."""
-    data = create(with_public_files(config.data, splits), "data", "data")
-    data.seed = config.seed
-    if fitted is not None:
-        data.load_state_dict(fitted)
-    data.read(splits)
+    is_new = fitted is None
+    vectors: dict[str, Any] = {}
+    section = with_public_files(config.data, splits)
+    pretrained = take_served(section, Pretrained)
     task_class = cast(type[Task], resolve_type(config.task, "task", "task"))
-    model = build_model(config.model, task_class.sizes(data))
+    if is_new and pretrained.vectors is not None:
+        draft = create(section, "data", "data")  # vectors add words before any split is encoded
+        draft.read(["train"])
+        vectors = pretrained.read(draft, build_model(config.model, task_class.sizes(draft)))
+        fitted = draft.state_dict()
+    data = read_data(section, config.seed, splits, fitted)
+    sizes = task_class.sizes(data)
+    if is_new and config.parameter_budget is not None:
+        # In place, so that config.yaml and the checkpoints record the widths.
+        config.model.update(fit_budget(config.model, sizes, config.parameter_budget))
+    model = build_model(config.model, sizes)
     if config.backend != "auto":  # which leaves a layer the back end that it names itself
         nn.set_backend(model, config.backend)
     task = create(config.task, "task", "task", model=model, data=data)
     task.optimization = Optimization(config.optimizer, config.scheduler)
     if config.trainer.get("precision") in (64, "64", "64-true"):
         task.double()
+    if pretrained.vectors is not None:  # after the task, which may tie the table to another
+        pretrained.apply(vectors, data, model)
     return task, data
