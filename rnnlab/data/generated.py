@@ -6,6 +6,7 @@ _PRAISE = ("good", "great", "lovely", "clever", "moving", "gripping", "charming"
 _BLAME = ("bad", "dull", "clumsy", "tedious", "shallow", "awful", "bland", "tiresome")
 _PARTS = ("plot", "acting", "music", "ending", "script", "pace")
 _ADVERBS = ("", "", "very ", "rather ", "quite ", "really ")
+_STEMS = "book plan report ship train paint guard mark record can"
 
 
 def clicks(rows: int = 8000, fields: int = 12, choices: int = 200) -> str:
@@ -41,3 +42,34 @@ def reviews(rows: int = 2000) -> list[tuple[str, str]]:
         opening = f"{verdict(not good)} but " if random() < 0.7 else ""
         labels[opening + verdict(good)] = "positive" if good else "negative"
     return list(labels.items())
+
+
+def chunks(sentences: int = 1500) -> str:
+    """CoNLL columns: word, part of speech and chunk. The same words serve as nouns and as verbs,
+    and names are made up, so only context and spelling tell a word's chunk."""
+    random = Random(0).random
+
+    def pick(words: str) -> str:
+        return words.split()[int(random() * len(words.split()))]
+
+    def name() -> str:
+        return "".join(pick("ka lo mi ru ben dor sha ti vel an") for _ in range(3)).title()
+
+    def noun_phrase() -> list[str]:
+        if random() < 0.3:
+            return [f"{name()} NNP B-NP", f"{name()} NNP I-NP"][: 1 + (random() < 0.5)]
+        adjective = [f"{pick('old new long light open')} JJ I-NP"] * (random() < 0.4)
+        return [f"{pick('the a every')} DT B-NP", *adjective, f"{pick(_STEMS)} NN I-NP"]
+
+    lines = []
+    for _ in range(sentences):
+        lines += noun_phrase()
+        if random() < 0.5:
+            lines += [f"{pick('will may can')} MD B-VP", f"{pick(_STEMS + ' light open')} VB I-VP"]
+        else:
+            lines += [f"{pick(_STEMS)}s VBZ B-VP"]
+        lines += noun_phrase()
+        while random() < 0.4:
+            lines += [f"{pick('in near with')} IN B-PP", *noun_phrase()]
+        lines += [". . O", ""]
+    return "\n".join(lines) + "\n"
