@@ -41,6 +41,8 @@ class PairFile:
         self.divider = separator if is_text else None
         self.layout = replace(layout, separator=None if is_text else separator)
         self.columns, self.allow_empty = columns, allow_empty
+        self.heads: list[str] = []
+        """The names in the first header that was read: as a rule, the training file's."""
         with blame("data.remove"):
             self.remove = re.compile(remove) if remove else None
 
@@ -70,40 +72,46 @@ class PairFile:
         return side
 
     def _rows(self, path: Path, roles: list[str]) -> Iterable[_Row]:
-        if skipped := self.layout.skip_rows:
-            log.info("%s: passed over the first %d line(s) (data.skip_rows)", path, skipped)
+        layout, sources_only = self.layout, "target" not in roles
+        if layout.skip_rows:
+            log.info(
+                "%s: passed over the first %d line(s) (data.skip_rows)", path, layout.skip_rows
+            )
+        if sources_only and layout.header and self.heads:
+            layout = replace(layout, header=None)  # a list of sources seldom has the header too
         if self.divider is not None:
-            return _divided(self._lines(path), self.divider, path)
+            return self._divided_rows(path, self.divider, layout.header)
         # Only a CSV file is sniffed: in any other, commas and semicolons are part of the text.
-        default = None if ".csv" in map(str.lower, path.suffixes[-2:]) else "\t"
-        layout = replace(self.layout, separator=self.layout.separator or default)
-        names = [name for role in _USUAL_NAMES for name in self._names(role)]
-        sources_only = "target" not in roles
+        if layout.separator is None and ".csv" not in map(str.lower, path.suffixes[-2:]):
+            layout = replace(layout, separator="\t")
+        names = [*self._names("source"), *self._names("target"), *self.heads]
         # A header is rare in the other files, but a CSV file has to show whether it has one.
         names_are_known = sources_only or layout.separator is not None
         table = read_table(path, layout, names, names_are_known, may_be_prose=sources_only)
-        if len(table.columns) > 1:
-            columns = self._choose(table, roles)
-        elif table.columns[0].cells[0].startswith(_SCAN_OPENING):
-            lines = zip(table.lines, table.columns[0].cells, strict=True)
-            return _divided(lines, _SCAN_SEPARATOR, path)
-        else:
-            columns = table.columns
+        columns = self._choose(table, roles) if len(table.columns) > 1 else table.columns
         if table.has_header:
-            self._check_header(table, columns, roles)
-        return zip(
-            table.lines, map(list, zip(*(c.cells for c in columns), strict=True)), strict=True
-        )
+            sides = zip(columns, roles, strict=False)
+            is_sure = all(c in table.named(*self._names(role), *self.heads) for c, role in sides)
+            self._note_header(path, [c.name for c in table.columns], is_sure or bool(layout.header))
+        elif layout.skip_rows and self.heads:
+            raise ConfigError(
+                f"{path}: data.skip_rows leads to no header, as it did in training. "
+                "If this file has no title, set data.skip_rows=0."
+            )
+        if len(table.columns) == 1 and columns[0].cells[0].startswith(_SCAN_OPENING):
+            return _divided(zip(table.lines, columns[0].cells, strict=True), _SCAN_SEPARATOR, path)
+        return ((line, [c.cells[row] for c in columns]) for row, line in enumerate(table.lines))
 
-    def _lines(self, path: Path) -> list[tuple[int, str]]:
+    def _divided_rows(self, path: Path, separator: str, header: bool | None) -> list[_Row]:
         blocks = read_blocks(path, self.layout.encoding)
         lines = enumerate((line for block in blocks for line in block[:-1].split("\n")), 1)
-        filled = [(n, line) for n, line in lines if n > self.layout.skip_rows and line.strip()]
-        if filled and self.layout.header:
-            log.info("%s: read as a header (data.header): %s", path, show(filled.pop(0)[1]))
-        if not filled:
+        filled = ((n, line) for n, line in lines if n > self.layout.skip_rows and line.strip())
+        rows = list(_divided(filled, separator, path))
+        if rows and (header or (header is None and set(rows[0][1]) <= set(self.heads))):
+            self._note_header(path, rows.pop(0)[1], is_sure=True)
+        if not rows:
             raise ConfigError(f"{path}: the file has no rows")
-        return filled
+        return rows
 
     def _names(self, role: str) -> tuple[str, ...]:
         key = self.columns[role]
@@ -131,17 +139,16 @@ class PairFile:
             )
         return [chosen[role] for role in roles]
 
-    def _check_header(self, table: Table, columns: list[Column], roles: list[str]) -> None:
+    def _note_header(self, path: Path, heads: list[str], is_sure: bool) -> None:
         """Any text can be a pair, so a header needs better evidence here than in other tables."""
-        heads = listing(table.columns)
-        sides = zip(columns, roles, strict=False)
-        if self.layout.header or all(c in table.named(*self._names(role)) for c, role in sides):
-            log.info("%s: read as a header (data.header): %s", table.source, heads)
-        else:
+        shown = listing(map(show, heads))
+        if not is_sure:
             raise ConfigError(
-                f"{table.source}: cannot tell whether this row is a header: {heads}. "
+                f"{path}: cannot tell whether this row is a header: {shown}. "
                 "Set data.header=true or data.header=false."
             )
+        log.info("%s: read as a header (data.header): %s", path, shown)
+        self.heads = self.heads or [head for head in heads if head]
 
 
 def _divided(lines: Iterable[tuple[int, str]], separator: str, path: Path) -> Iterator[_Row]:
@@ -153,4 +160,4 @@ def _divided(lines: Iterable[tuple[int, str]], separator: str, path: Path) -> It
             sides = line.lstrip().removeprefix(opening).split(separator)
         if len(sides) > 2:
             raise ConfigError(f"{path}:{number}: {separator!r} (data.separator) comes twice")
-        yield number, sides
+        yield number, [side.strip() for side in sides]

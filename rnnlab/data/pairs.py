@@ -138,6 +138,7 @@ class PairData(InMemoryData[Pairs]):
                 "level": self.target_level,
             },
             "longest_target": self.longest_target,
+            "heads": self.reader.heads,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -150,7 +151,7 @@ class PairData(InMemoryData[Pairs]):
         ):
             if getattr(self, key) != known.level:
                 raise ConfigError(f"data.{key}: this run was trained with {known.level!r}")
-        self.longest_target = state_dict["longest_target"]
+        self.longest_target, self.reader.heads = state_dict["longest_target"], state_dict["heads"]
 
     def _vocabulary(self, texts: list[str], level: Level) -> Vocabulary:
         tokens = chain.from_iterable(tokenize(text, level) for text in texts)

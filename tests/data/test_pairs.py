@@ -87,6 +87,23 @@ def test_rows_that_are_passed_over_are_named(tmp_path, caplog):
     assert sources == ["second"] and "'first'" in caplog.text
 
 
+@pytest.mark.parametrize("separator", ["\t", " => "])
+def test_the_training_files_header_costs_a_list_of_sources_no_row(tmp_path, separator):
+    path = save(tmp_path, f"en\tfr\n{TSV}".replace("\t", separator))
+    trained, restored = (PairData(train=path, header=True, separator=separator) for _ in range(2))
+    trained.read(["train"])
+    restored.load_state_dict(trained.state_dict())
+    for header in ("", "en\n"):
+        assert restored.reader.sources(save(tmp_path, f"{header}one\ntwo\n")) == ["one", "two"]
+
+
+def test_the_training_files_title_is_not_cut_from_a_file_without_one(tmp_path):
+    reader = PairData(skip_rows=1).reader
+    assert list(reader.pairs(save(tmp_path, f"My\tpairs\nsrc\ttgt\n{TSV}"))) == PAIRS
+    with pytest.raises(ConfigError, match=r"data\.skip_rows=0"):
+        reader.sources(save(tmp_path, "one\ntwo\n"))
+
+
 def test_batches_hold_each_pair_once_with_targets_one_step_ahead(tmp_path):
     pairs = [("ab c", "X"), ("", "X Y Y"), ("é", ""), ("ba", "Y X"), ("c", "Y")]
     path = save(tmp_path, "".join(f"{source}\t{target}\n" for source, target in pairs))
