@@ -17,14 +17,14 @@ from rnnlab.run.report.curves import read_curves
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
 
-def write_run(folder, loss, seed=0, lr=0.1, data=(), status=(), cell=None, **scores):
+def write_run(folder, loss, seed=0, lr=0.1, data=(), status=(), cell=None, task="lm", **scores):
     """A finished run, unless `loss` is None."""
     folder = Path(folder)
     folder.mkdir(parents=True)
     config = {
         "seed": seed,
         "data": {"type": "text", "batch_size": 4, **dict(data)},
-        "task": {"type": "language_model"},
+        "task": {"type": task},
         "model": {"type": "recurrent", "cell": cell or {"type": "gru", "hidden_size": 8}},
         "optimizer": {"type": "sgd", "lr": lr},
     }
@@ -138,6 +138,13 @@ def test_other_data_is_ranked_apart(cli):
     assert "tables" not in cli("report all --across data.train --across data.level").out
     assert column("all/report/report.csv", "rank") == ["1", "2", "3", "4"]
     assert [file.name for file in Path("all/report").glob("*.yaml")] == ["best.yaml"]
+
+
+@pytest.mark.parametrize(("task", "tables"), [("language_model", 2), ("classification", 1)])
+def test_a_vocabulary_is_part_of_the_problem_only_where_it_is_predicted(cli, task, tables):
+    for size in (100, 200):
+        write_run(f"all/{size}", 1.0, data={"max_vocabulary_size": size}, task=task)
+    assert cli("report all").out.count("Ranked by") == tables
 
 
 def test_a_block_that_some_runs_lack_shows_as_its_type(cli):

@@ -56,6 +56,7 @@ def print_ranking(folders: Sequence[str | Path], **options: Any) -> list["Compar
     comparisons = compare(find_runs(folders), **options)
     if len(comparisons) > 1:
         print(f"These runs differ in their task or data, so there are {len(comparisons)} tables.")
+        print("If a key does not change what is scored, `rnnlab report --across KEY` joins them.")
     for number, comparison in enumerate(comparisons, 1):
         lead = f"\n{number}. " if len(comparisons) > 1 else ""
         print(f"{lead}{table.title(comparison)}", *table.problem_settings(comparison), sep="  ")

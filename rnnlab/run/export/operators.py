@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from onnxscript import ir
-from onnxscript import opset18 as op
+from onnxscript import ir, opset18
 
-OPSET = 18
+op: Any = opset18  # whose annotations leave out the plain numbers that it takes
+OPSET = op.version
 
 
 def _index_linear(

@@ -90,7 +90,8 @@ def _scan(loop: Loop) -> tuple[Any, Any]:
 
 def _lift_constants(step: GraphModule) -> list[Tensor]:
     """A scan's body may hold no tensor. Makes each, such as a weight, a further argument."""
-    graph, tensors = step.graph, []
+    graph = step.graph
+    tensors: list[Tensor] = []
     last = graph.find_nodes(op="placeholder")[-1]
     for node in graph.find_nodes(op="get_attr"):
         if isinstance(value := attrgetter(node.target)(step), Tensor):

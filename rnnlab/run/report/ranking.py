@@ -23,9 +23,11 @@ from rnnlab.run.sweep.search import Search
 _FREE_DATA_KEYS = {
     *("batch_size", "eval_batch_size", "unroll", "lookback", "train_examples", "test"),
     *("hash_bits", "min_ngram", "max_ngram", "scale", "lowercase", "inputs", "feature_columns"),
-    "max_length",
+    *("max_length", "source_level", "folder"),
 }
-_OTHER_PROBLEM_KEYS = ("task.type", "trainer.limit_val_batches")
+# Where the targets are labels, and not the tokens themselves.
+_FREE_WITH_LABELS = {"level", "max_vocabulary_size"}
+_OTHER_PROBLEM_KEYS = ("task.type", "task.loss", "trainer.limit_val_batches")
 _NO_SETTINGS = ("checkpoint.", "trainer.enable_", "trainer.log_every_n_steps")
 
 
@@ -124,7 +126,7 @@ def compare(
     problems: dict[str, tuple[dict[str, Any], dict[str, Point]]] = {}
     for run in sorted(runs, key=lambda run: not run.config):
         like = run if run.config else _sibling(run, runs)
-        problem = {k: v for k, v in like.config.items() if _is_problem(k) and k not in across}
+        problem = {k: v for k, v in like.config.items() if _is_problem(k, like) and k not in across}
         digests = {key: digest for key, digest in like.digests.items() if key in problem}
         if like.overrides != run.overrides or not like.config:
             settings, name = run.overrides, _identity(run.overrides or {"": run.folder})
@@ -153,8 +155,10 @@ def _check_metric(metric: str, runs: Iterable[Run]) -> None:
         raise ConfigError(f"--metric: no run has the score {metric!r}. {suggest(metric, known)}")
 
 
-def _is_problem(key: str) -> bool:
+def _is_problem(key: str, run: Run) -> bool:
     section, _, name = key.partition(".")
+    if name in _FREE_WITH_LABELS and run.config.get("task.type") in ("classification", "tagging"):
+        return False
     return name not in _FREE_DATA_KEYS if section == "data" else key in _OTHER_PROBLEM_KEYS
 
 

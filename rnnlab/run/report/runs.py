@@ -15,6 +15,7 @@ import yaml
 
 from rnnlab.registry import ConfigError
 from rnnlab.run.folder import CONFIG, ENVIRONMENT, LAST, METRICS, STATUS
+from rnnlab.run.limits import check_file
 from rnnlab.run.sweep import Sweep, Trial, is_sweep, read_sweep
 
 State = Literal["finished", "pruned", "failed", "unfinished"]
@@ -63,7 +64,7 @@ def _note_versions(runs: Sequence[Run]) -> None:
             versions[key, str(run.config[key])].add(run.digests[key])
     for run in runs:
         for key, value in run.config.items():
-            if len(digests := versions.get((key, str(value)), ())) == 1:
+            if len(digests := versions.get((key, str(value)), set())) == 1:
                 [run.digests[key]] = digests
             elif digests and key in run.digests:
                 run.config[key] = f"{value} (content {run.digests[key][:8]})"
@@ -106,6 +107,7 @@ def _read(folder: Path) -> Run:
     """A damaged folder is one failed run, and no reason to withhold the others."""
     run, file = Run(folder), folder / CONFIG
     try:
+        check_file(file)
         config = dict(_flatten(yaml.load(file.read_bytes(), _LOADER)))
         run.seed, run.config = int(config.pop("seed")), config
         if (file := folder / STATUS).exists():

@@ -58,7 +58,7 @@ def _rows(comparisons: Sequence[Comparison]) -> list[tuple[Comparison, Point, Ro
 def _csv(rows: Sequence[Row]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
-    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(text).writerows([_cell(value) for value in line] for line in lines)
     return text.getvalue()
 
