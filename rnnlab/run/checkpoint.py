@@ -25,6 +25,10 @@ class DivergedError(RuntimeError):
     """Training produced a loss or a weight that is not finite."""
 
 
+class DamagedError(ConfigError):
+    """A file is not a whole checkpoint."""
+
+
 def read_checkpoint(run: str | Path) -> dict[str, Any]:
     """A checkpoint file, or a run folder's best (its last, if it was never validated)."""
     run = Path(run).expanduser()
@@ -42,10 +46,10 @@ def read_checkpoint(run: str | Path) -> dict[str, Any]:
     except PermissionError as error:
         raise ConfigError(f"{path}: {error.strerror}") from error
     except Exception as error:  # what a parser raises for arbitrary bytes has no bound
-        raise ConfigError(f"{path}: damaged, or not a checkpoint of rnnlab") from error
+        raise DamagedError(f"{path}: damaged, or not a checkpoint of rnnlab") from error
     check_version(version, path)
     if missing := [key for key in _REQUIRED if key not in checkpoint]:
-        raise ConfigError(f"{path}: damaged: it lacks {', '.join(missing)}")
+        raise DamagedError(f"{path}: damaged: it lacks {', '.join(missing)}")
     return checkpoint
 
 

@@ -20,9 +20,14 @@ def data_files(spec: dict[str, Any]) -> dict[str, Path]:
 
 
 def fingerprints(spec: dict[str, Any], data: DataModule) -> dict[str, str]:
-    """A digest of each file's content. Data from no file is known by its description."""
-    found = {key: _digest(path) for key, path in data_files(spec).items()}
-    return found or {"data": data.describe()}
+    """A digest of each file. Data from no file, or from a pipe, is known by its description."""
+    files = data_files(spec)
+    found = {key: _digest(path) for key, path in files.items() if not is_stream(path)}
+    return found if "data.train" in found else found | {"data": data.describe()}
+
+
+def is_stream(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
 
 
 def check_unchanged(before: dict[str, str], now: dict[str, str], spec: dict[str, Any]) -> None:
@@ -35,7 +40,6 @@ def check_unchanged(before: dict[str, str], now: dict[str, str], spec: dict[str,
 
 
 def _digest(path: Path) -> str:
-    """A pipe has no content to come back to, and so counts as an empty folder."""
     digest = hashlib.sha256()
     for file in [path, *sorted(path.rglob("*"))]:
         if file.is_file():

@@ -12,6 +12,7 @@ from rnnlab.data.batches import Batches
 from rnnlab.registry import ConfigError, construct
 from rnnlab.run.assemble import prepare
 from rnnlab.run.config import Config
+from rnnlab.run.fingerprint import data_files, is_stream
 from rnnlab.run.saving import Checkpoints
 from rnnlab.run.trainer import check_validation_interval, make_trainer
 
@@ -41,11 +42,8 @@ class Training:
         check_validation_interval(trainer, batches)
         if trainer.max_steps == -1 and trainer.max_epochs in (None, -1):  # only time ends the run
             self.task.optimization.configure(self.task.parameters(), lambda interval: math.inf)
-        if trainer.num_devices > 1 and not isinstance(batches, Batches):
-            raise ConfigError(
-                f"trainer.devices: data of the type {config.data['type']} cannot be shared among "
-                "devices; its batches must be a rnnlab.data.batches.ExampleBatches"
-            )
+        if trainer.num_devices > 1:
+            _check_sharing(config.data, batches)
         if rank:  # the same weights, but masks and samples of its own
             seed = np.random.SeedSequence([config.seed, rank]).generate_state(1)[0]
             seed_everything(int(seed), verbose=False)
@@ -57,6 +55,17 @@ class Training:
             if checkpoints.validated_step != trainer.global_step and trainer.limit_val_batches:
                 trainer.validate(self.task, datamodule=self.data, verbose=False)
             checkpoints.finish()
+
+
+def _check_sharing(spec: dict[str, Any], batches: Any) -> None:
+    if not isinstance(batches, Batches):
+        raise ConfigError(
+            f"trainer.devices: data of the type {spec['type']} cannot be shared among devices; "
+            "its batches must be rnnlab.data.batches.ExampleBatches"
+        )
+    for key, path in data_files(spec).items():
+        if is_stream(path):
+            raise ConfigError(f"{key}: each of several devices reads it, so it cannot be a pipe")
 
 
 def _early_stopping(config: Config) -> list[Callback]:

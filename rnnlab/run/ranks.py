@@ -5,11 +5,13 @@ run of a sweep. Each ends as soon as rank 0 does, however that ends.
 """
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -28,7 +30,8 @@ from rnnlab.run.fit import Training
 from rnnlab.run.stored import last_checkpoint
 from rnnlab.run.trainer import lightning
 
-_LAST_WORDS_SECONDS = 1.0
+_READY, _ENDED = "ready", "ended"
+_LAST_WORDS_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class _Job:
 
 
 class _Rank:
-    """A process, as rank 0 sees it. It answers each stage of a job with None or with its error."""
+    """A process, as rank 0 sees it. Of a job it says: ready, any error, and ended."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -53,7 +56,7 @@ class _Rank:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(number), str(theirs.fileno())],
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C is for rank 0, which passes it on
@@ -64,12 +67,19 @@ class _Rank:
             error = self.connection.recv()
         except (EOFError, ConnectionError):
             error = f"it ended with status {self.process.wait()}"
-        if error is not None:
+        if error not in (_READY, _ENDED):
             raise ChildProcessError(f"the process of device {self.number} failed: {error}")
+
+    def has_ended_job(self) -> bool:
+        with suppress(EOFError, ConnectionError):
+            while self.connection.poll(_LAST_WORDS_SECONDS):
+                if self.connection.recv() == _ENDED:
+                    return True
+        return False
 
     def kill(self) -> None:
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
         self.connection.close()
 
 
@@ -100,18 +110,22 @@ def other_ranks(training: Training, plugins: Sequence[str | Path], resumes: bool
         )
         try:
             for rank in ranks:
-                rank.connection.send(job)
+                rank.connection.send_bytes(pickle.dumps(job))  # `send` would share its tensors
             for rank in ranks:
                 rank.wait()
             with _joined(training, job), _explained(ranks):
                 yield
-                for rank in ranks:
-                    rank.wait()
-        except BaseException:
-            for rank in ranks:
-                rank.kill()
-            raise
-    _idle.update({rank.number: rank for rank in ranks})
+        finally:
+            _keep_or_kill(ranks)
+
+
+def _keep_or_kill(ranks: list[_Rank]) -> None:
+    """When rank 0 has left the group, the others come to the end of their job, unless they hang."""
+    for rank in ranks:
+        if rank.has_ended_job():
+            _idle[rank.number] = rank
+        else:
+            rank.kill()
 
 
 def _idle_or_new(number: int) -> _Rank:
@@ -157,12 +171,18 @@ def _joined(training: Training, job: _Job) -> Iterator[None]:
         store=distributed.FileStore(str(job.meeting_place), ranks),
         rank=training.trainer.local_rank,
         world_size=ranks,
+        device_id=strategy.root_device if is_gpu else None,
     )
     try:
         with using_threads(job.threads):
             yield
+    except BaseException:
+        if is_gpu:  # an orderly end would wait for exchanges that the others will never finish
+            distributed.distributed_c10d._abort_process_group()
+        raise
     finally:
-        distributed.destroy_process_group()
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
 
 
 @lightning()
@@ -177,14 +197,17 @@ def _work(job: _Job, number: int, connection: Connection) -> None:
     training = Training(job.config, job.fitted, last, rank=number)
     training.checkpoints.folder = job.folder
     del last
-    connection.send(None)
+    connection.send(_READY)
     with _joined(training, job), suppress(KeyboardInterrupt, SystemExit):
         training.run()
 
 
 def _serve(number: int, connection: Connection) -> None:
+    parent = os.getppid()
+
     def end_with_rank_zero() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        while os.getppid() == parent:
+            time.sleep(0.2)
         os._exit(0)
 
     threading.Thread(target=end_with_rank_zero, daemon=True).start()
@@ -193,10 +216,11 @@ def _serve(number: int, connection: Connection) -> None:
             job = connection.recv()
             try:
                 _work(job, number, connection)
-                connection.send(None)
             except Exception as error:
                 connection.send(f"{type(error).__name__}: {error}")
+            connection.send(_ENDED)
 
 
 if __name__ == "__main__":
     _serve(int(sys.argv[1]), Connection(int(sys.argv[2])))
+    os._exit(0)  # nothing is left to save, and unloading PyTorch takes a second

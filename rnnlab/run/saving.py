@@ -96,6 +96,7 @@ class Checkpoints(Callback):
             "seconds": perf_counter() - self._started,
             "step": self._trainer.global_step,
             "finished": finished,
+            "data": self.fingerprints,
         }
         write_json(self.folder / STATUS, status | more)
 

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from torch.utils._pytree import tree_map_only
 
 from rnnlab.registry import ConfigError
-from rnnlab.run.checkpoint import check_version, read_checkpoint, trusted_config
+from rnnlab.run.checkpoint import DamagedError, check_version, read_checkpoint, trusted_config
 from rnnlab.run.config import Config
 from rnnlab.run.fingerprint import data_files
 from rnnlab.run.folder import BEST, CONFIG, ENVIRONMENT, LAST
@@ -41,24 +41,25 @@ def stored_environment(folder: Path) -> dict[str, Any]:
 
 def last_checkpoint(folder: Path) -> dict[str, Any] | None:
     """None if the run was stopped before its first."""
-    if not (folder / LAST).exists():
+    if not (folder / LAST).exists() and not (folder / BEST).exists():
         return None
-    try:
-        last = read_checkpoint(folder / LAST)
-    except ConfigError as error:
-        if "damaged" not in str(error):
-            raise
-        advice = "Put a good copy back, or delete it to have the run start again."
-        raise ConfigError(f"{error}. {advice}") from error
+    from_best = ", or put a copy of best.ckpt in this file's place to go on from there"
+    last = _read(folder / LAST, from_best if (folder / BEST).exists() else "")
     if "progress" not in last:
         last["progress"] = _progress_from_counters(last, folder)
     if last["progress"]["best_loss"] < math.inf:
-        if not (folder / BEST).exists():
-            raise ConfigError(
-                f"{folder / BEST}: missing. Delete {LAST} to have the run start again."
-            )
-        read_checkpoint(folder / BEST)  # better now than when training is over
+        _read(folder / BEST)  # better now than when training is over
     return last
+
+
+def _read(path: Path, other_way: str = "") -> dict[str, Any]:
+    advice = f"Delete {path.parent} to have the run start again{other_way}."
+    if not path.exists():
+        raise ConfigError(f"{path}: missing. {advice}")
+    try:
+        return read_checkpoint(path)
+    except DamagedError as error:
+        raise ConfigError(f"{error}. {advice}") from error
 
 
 def stored_config(folder: Path, last: dict[str, Any] | None) -> Config:
@@ -88,7 +89,7 @@ def _unescape(text: str) -> str:
 
 
 def _progress_from_counters(last: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """For a checkpoint of rnnlab 0.1, which was taken as a validation ended."""
+    """For one taken as a validation ended: a best checkpoint, or any of rnnlab 0.1."""
     log.warning(
         "This checkpoint holds no random numbers, carried state or digest of the data. The run "
         "goes on from its weights, but will not end with the bits of one that never stopped."

@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 import torch
 from pytorch_lightning.callbacks import Callback
-from pytorch_lightning.utilities import move_data_to_device
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from rnnlab.data import Split
 from rnnlab.registry import ConfigError, load_plugin
@@ -116,7 +117,11 @@ class _Run:
         if last is not None:
             check_unchanged(last["progress"]["fingerprints"] or now, now, config.data)
         device = self.training.trainer.strategy.root_device
-        inputs = move_data_to_device(first_inputs(task, data), device)
+        inputs = tree_map_only(
+            Tensor,
+            lambda x: x.to(device, task.dtype if x.is_floating_point() else None),
+            first_inputs(task, data),
+        )
         self.loops = explain_loops(record_calls(task.to(device).model, inputs))
         self.environment = describe_environment(
             device, self.training.trainer.num_devices, self.loops

@@ -18,7 +18,8 @@ from rnnlab import nn
 from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.registry import ConfigError, Sizes
-from rnnlab.tasks.scored import Mean, ScoredTask
+from rnnlab.tasks.ratio import Ratio
+from rnnlab.tasks.scored import ScoredTask
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +79,12 @@ class LanguageModel(ScoredTask):
 
     def make_metrics(self) -> dict[str, Metric]:
         self._scoring_state = None
-        return {"loss": Mean()}
+        return {"loss": Ratio()}
 
     def measure(self, batch: Window, metrics: dict[str, Metric]) -> None:
         logits, self._scoring_state = self(batch.inputs, self._scoring_state)
-        metrics["loss"].update(
-            _losses(logits, batch.targets).sum(), (batch.targets != PADDING).sum()
-        )
+        losses, count = _losses(logits, batch.targets), (batch.targets != PADDING).sum()
+        metrics["loss"].update(losses.to(metrics["loss"].device), count.to(metrics["loss"].device))
 
     def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
         loss = metrics["loss"].compute()

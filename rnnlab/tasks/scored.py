@@ -10,25 +10,6 @@ from torchmetrics import Metric
 from rnnlab.tasks.base import Task
 
 
-class Mean(Metric):
-    """A total over a count, both summed in float64."""
-
-    total: Tensor
-    count: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        for name in ("total", "count"):
-            self.add_state(name, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
-
-    def update(self, total: Tensor, count: Tensor) -> None:
-        self.total += total.to(self.device)
-        self.count += count.to(self.device)
-
-    def compute(self) -> Tensor:
-        return self.total / self.count
-
-
 class ScoredTask(Task):
     """A subclass defines `make_metrics` and `measure`.
 

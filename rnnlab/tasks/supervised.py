@@ -13,7 +13,8 @@ from rnnlab.data import Batch, LabelledData
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Inputs
 from rnnlab.tasks.objectives import OBJECTIVES
-from rnnlab.tasks.scored import Mean, ScoredTask
+from rnnlab.tasks.ratio import Ratio
+from rnnlab.tasks.scored import ScoredTask
 
 
 class Supervised(ScoredTask):
@@ -60,7 +61,7 @@ class Supervised(ScoredTask):
         return losses if batch.weights is None else losses * batch.weights, len(losses)
 
     def make_metrics(self) -> dict[str, Metric]:
-        return {"loss": Mean()} | self.objective.renew_metrics()
+        return {"loss": Ratio()} | self.objective.renew_metrics()
 
     def measure(self, batch: Batch, metrics: dict[str, Metric]) -> None:
         assert batch.targets is not None

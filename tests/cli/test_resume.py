@@ -12,56 +12,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pytorch_lightning import Callback
+from live_runs import At, Copies, start
+from outcomes import curves, differences
 from torch.utils.data import DataLoader
 
 import rnnlab
-from outcomes import curves, differences
 from rnnlab.data import DataModule, Windows
 from rnnlab.registry import ConfigError, Sizes, catalogue
-from rnnlab.run.compose import Experiment
 from rnnlab.run.folder import WriteError
-from rnnlab.run.train import resume, train
+from rnnlab.run.train import resume
 from rnnlab.tasks import Task
 
 EVERY_STEP = "checkpoint.every_seconds=0 trainer.log_every_n_steps=2"
 LANGUAGE = (
     "tiny.yaml model.layers.drop={type:dropout,after:embed} model.layers.rnn.cell.type=lstm "
-    "data.unroll=26 data.test=text.txt trainer.max_steps=null trainer.max_epochs=2"
+    "data.unroll=5 data.test=text.txt trainer.max_steps=null trainer.max_epochs=2"
 )  # five batches an epoch
 SPARSE = (
     "sparse_mlp data.train=rows.svm data.batch_size=8 model.layers.features.normalize=true "
     "trainer.max_epochs=2"
 )
-
-
-class Copies(Callback):
-    """Copies the folder at the given calls of a hook, counted from 0."""
-
-    def __init__(self, **moments):
-        self.folders, self._moments, self._calls = [], moments, dict.fromkeys(moments, 0)
-        for hook in moments:
-            setattr(self, hook, lambda *_, hook=hook: self._copy(hook))
-
-    def _copy(self, hook):
-        if self._calls[hook] in self._moments[hook]:
-            self.folders.append(shutil.copytree("run", f"{hook}-{self._calls[hook]}"))
-        self._calls[hook] += 1
-
-
-class At(Callback):
-    def __init__(self, step, action):
-        self._step, self._action = step, action
-
-    def on_before_optimizer_step(self, trainer, *_):
-        if trainer.global_step == self._step:
-            self._action()
-
-
-def start(line, folder="run", *callbacks):
-    name, *words = line.split()
-    experiment = Experiment(name, [*words, f"hydra.run.dir={folder}"])
-    return train(experiment.config(), experiment.destination("run.dir"), callbacks)
 
 
 def unfinished(line=LANGUAGE, step=3):
@@ -76,7 +46,8 @@ def contents(folder):
 
 
 @pytest.fixture(autouse=True)
-def rows():
+def data():
+    Path("text.txt").write_text(Path("text.txt").read_text()[:110])
     draw = random.Random(0)
     with Path("rows.svm").open("w") as file:
         for _ in range(40):
@@ -117,7 +88,7 @@ def test_saving_and_its_frequency_change_nothing():
 
 
 def test_early_stopping_and_the_best_checkpoint_are_remembered():
-    Path("other.txt").write_text("mmhhggddnnccss" * 5)  # the better the fit, the worse this scores
+    Path("other.txt").write_text("mmhhggddnnccss")  # the better the fit, the worse this scores
     line = (
         "tiny.yaml data.val=other.txt optimizer.lr=0.05 trainer.max_steps=99 "
         "trainer.val_check_interval=5 early_stopping.patience=2"
@@ -279,6 +250,7 @@ def test_damage_gets_a_message_that_names_the_file():
         ("checkpoints/last.ckpt", lambda path: os.truncate(path, 999), "damaged"),
         ("checkpoints/last.ckpt", lambda path: torch.save({"format_version": 1}, path), "damaged"),
         ("checkpoints/last.ckpt", lambda path: torch.save({"format_version": 9}, path), "upgrade"),
+        ("checkpoints/last.ckpt", Path.unlink, "missing.*best.ckpt"),
         ("checkpoints/best.ckpt", flip_a_bit, "damaged"),
         ("checkpoints/best.ckpt", Path.unlink, "missing"),
         ("config.yaml", lambda path: path.write_text("{"), "damaged"),
