@@ -19,8 +19,8 @@ from itertools import count, cycle
 from pathlib import Path
 
 import torch
-
 from outcomes import differences
+
 from rnnlab.cli import main
 
 COMMON = "backend=eager checkpoint.every_seconds=0.02 trainer.log_every_n_steps=3"
@@ -42,7 +42,7 @@ WAYS = ["SIGKILL", "SIGKILL in a write", "SIGTERM", "SIGKILL twice", "SIGINT"]
 
 def write_data():
     draw = random.Random(0)
-    words = "the a cat dog sat ran on by mat hill".split()
+    words = ["the", "a", "cat", "dog", "sat", "ran", "on", "by", "mat", "hill"]
     Path("text.txt").write_text(" ".join(draw.choices(words, k=200)))
     with Path("rows.svm").open("w") as file:
         for _ in range(200):
@@ -119,7 +119,8 @@ def trial(kills, seed):
     for name, words in commands.items():
         for folder in (f"{name} warm-up", name):
             start = time.process_time()
-            assert main([*words, f"hydra.run.dir={folder}"]) == 0
+            with contextlib.redirect_stdout(log := io.StringIO()), contextlib.redirect_stderr(log):
+                assert main([*words, f"hydra.run.dir={folder}"]) == 0, log.getvalue()
             seconds[name] = time.process_time() - start
     for number, name, way in zip(range(kills), cycle(RUNS), cycle(WAYS)):
         folder = kill(commands[name], way, seconds[name], random.Random(f"{seed} {number}"))

@@ -17,6 +17,7 @@ from rnnlab.run.checkpoint import DamagedError, check_version, read_checkpoint, 
 from rnnlab.run.config import Config
 from rnnlab.run.fingerprint import data_files
 from rnnlab.run.folder import BEST, CONFIG, ENVIRONMENT, LAST
+from rnnlab.run.limits import check_file
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ def _read(path: Path, other_way: str = "") -> dict[str, Any]:
 def stored_config(folder: Path, last: dict[str, Any] | None) -> Config:
     """From `config.yaml`, in which the user may have told where the data has moved."""
     try:
+        check_file(folder / CONFIG)
         tree = OmegaConf.to_container(OmegaConf.load(folder / CONFIG), resolve=False)
         stored = dict(tree_map_only(str, _unescape, tree))
     except Exception as error:  # of the YAML parser, the decoder or OmegaConf

@@ -36,7 +36,8 @@ from rnnlab.run.folder import (
     write_text,
 )
 from rnnlab.run.monitor import Monitor
-from rnnlab.run.ranks import other_ranks, using_threads
+from rnnlab.run.rank_job import using_threads
+from rnnlab.run.ranks import other_ranks
 from rnnlab.run.stored import last_checkpoint, read_json, stored_config, stored_environment
 from rnnlab.run.trainer import lightning, scoring_settings, settings_for_this_machine
 from rnnlab.tasks import Task

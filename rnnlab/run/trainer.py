@@ -53,7 +53,7 @@ def make_trainer(
     trainer = build()
     if trainer.num_devices > 1:
         trainer = build(strategy=SharedBatches())
-        if trainer._val_check_time_interval is not None:
+        if getattr(trainer, "_val_check_time_interval", None) is not None:
             raise ConfigError("trainer.val_check_interval: several devices need one in batches")
     # Lightning's handler of SIGTERM saves nothing, and hangs the processes that did not get it.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]

@@ -64,6 +64,7 @@ def _merge_shares(metric: Metric) -> None:
         if isinstance(parts[0], list):
             setattr(metric, name, [item for part in parts for item in part])
         else:
-            setattr(metric, name, reduce(torch.stack(parts)) if reduce else torch.stack(parts))
+            stacked = torch.stack(parts)
+            setattr(metric, name, reduce(stacked) if callable(reduce) else stacked)
     metric._to_sync = metric.sync_on_compute = False
     metric._update_count += 1

@@ -7,6 +7,8 @@ import random
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +81,12 @@ def test_a_run_killed_anywhere_ends_with_the_same_bits(line, batches):
     for folder in copies.folders:
         resume(folder)
         assert not differences(folder, "run"), folder
+
+
+def test_real_kills_at_seeded_moments():
+    script = Path(__file__).parents[1] / "kills.py"
+    done = subprocess.run([sys.executable, script, "--kills=3"], capture_output=True, text=True)
+    assert done.returncode == 0 and "3 of 3" in done.stdout, done.stdout + done.stderr
 
 
 def test_saving_and_its_frequency_change_nothing():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from rnnlab import registry
@@ -108,6 +109,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(train, monkeypat
     assert last["global_step"] == 3
     assert all(tensor.isfinite().all() for tensor in last["state_dict"].values())
     assert not (run.folder / "metrics.json").exists()
+    assert cause in run.json("status")["error"]
 
 
 def test_tensorboard_gets_curves_samples_and_hyperparameters(train):
@@ -183,3 +185,23 @@ def test_awkward_paths_need_no_second_quoting(train, cli, name):
     assert run.checkpoint("best")["config"]["data"]["train"] == str(Path(f"{name}.txt").absolute())
     assert shlex.split(run.outcome.out.splitlines()[-1])[1:] == ["--logdir", folder]
     assert cli(f"eval {shlex.quote(folder)}").status == 0
+
+
+@pytest.mark.parametrize("words", ["", "data.test=other.txt"])
+def test_figures_and_tables_are_of_the_best_checkpoints_last_pass(train, monkeypatch, words):
+    def tables(task):
+        return {"loss": f"{task.training},{task.scores(task._metrics)['loss']}"}
+
+    monkeypatch.setattr(LanguageModel, "figures", lambda task: {"a/b": Figure(figsize=(2, 1))})
+    monkeypatch.setattr(LanguageModel, "tables", tables)
+    Path("other.txt").write_text("mmhhggddnnccss")  # the better the fit, the worse this scores
+    run = train(f"data.val=other.txt optimizer.lr=0.05 trainer.val_check_interval=1 {words}")
+    step = run.checkpoint("best")["global_step"]
+    training, loss = (run.folder / "figures/loss.csv").read_text().split(",")
+    assert step < 4 and training == "False"
+    assert float(loss) == pytest.approx(run.json()["val/loss"])
+    (image,) = run.events().Images("val_best/a/b")
+    assert (image.step, image.width, image.height) == (step, 300, 150)
+    assert image.encoded_image_string == (run.folder / "figures/a%2Fb.png").read_bytes()
+    status = run.json("status")
+    assert (status["parameters"], status["step"], status["finished"]) == (986, 4, True)
