@@ -16,6 +16,7 @@ CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "depre
 _DOCUMENT_START = "-DOCSTART-"
 # A word's number, the range of a multiword token, or the number of an empty node.
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_QUOTED = re.compile(r'".+"')
 
 
 @dataclass
@@ -36,11 +37,13 @@ class ConllFile:
     ) -> None:
         self.path, self._comment, self._header = path, comment, header
         lines = chain.from_iterable(block[:-1].split("\n") for block in blocks)
-        opening, fields = [], []
+        self.heading: list[str] = []
+        opening: list[str] = []
+        fields: list[str] = []
         for line in lines:
             opening.append(line)
-            if header:
-                header = not self._fields(line)
+            if header and not self.heading:
+                self.heading = self._fields(line) or []
             elif not line.startswith("#") and (fields := self._fields(line) or []):
                 break
         self._lines = chain(opening, lines)
@@ -96,11 +99,12 @@ class ConllFile:
 
     def _is_word(self, fields: list[str], number: int) -> bool:
         if len(fields) != self.width:
-            comment = f"data.comment={fields[0][0]!r} skips the lines that start like this one"
-            advice = "" if self.is_conllu else f" If it is no token, {comment}."
+            reason, advice = "in CoNLL-U", ""
+            if not self.is_conllu:
+                reason = "the first word has"
+                advice = " data.header=true skips a title, and data.comment=PREFIX comments."
             raise ConfigError(
-                f"{self.path}:{number}: expected {self.width} columns, as "
-                f"{'in CoNLL-U' if self.is_conllu else 'the first word has'}, but found "
+                f"{self.path}:{number}: expected {self.width} column(s), as {reason}, but found "
                 f"{len(fields)}. Each line holds one token, with tabs or spaces between its "
                 f"columns.{advice}"
             )
@@ -113,4 +117,7 @@ def _split(line: str) -> list[str]:
     """At tabs if there are any, so that a word may then hold spaces."""
     line = line.strip(" \t")
     parts = (part.strip(" ") for part in line.split("\t")) if "\t" in line else line.split(" ")
-    return list(filter(None, parts)) if line.strip() else []
+    fields = list(filter(None, parts)) if line.strip() else []
+    if line.startswith('"') and len(fields) > 1 and all(map(_QUOTED.fullmatch, fields)):
+        return [text[1:-1].replace('""', '"') for text in fields]  # as R and spreadsheets may
+    return fields

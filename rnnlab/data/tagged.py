@@ -89,15 +89,9 @@ class TaggedData(InMemoryData[TaggedText]):
         positions = self.columns.labelled(file, self.width)
         self.columns.check_word(file, max(opening, key=lambda sentence: len(sentence.tokens)))
         text = TaggedText.collect(chain(opening, sentences), positions, file.path, file.width)
-        first = text.spellings[-1][0]
         if text.spellings[-1] == ["_"]:
             raise ConfigError(f"{path}: column {positions[-1]} is blank; set data.label_column")
-        is_alone = text.codes[1:, -1].all() and not (self.is_fitted and first in self.labels)
-        if self.header is None and is_alone and is_heading(first):
-            raise ConfigError(
-                f"{path}: only the first token has the label {first!r}. Set data.header=true to "
-                "skip that line, or data.header=false to keep it."
-            )
+        self._check_header(file, text, positions[-1])
         return text
 
     def groups(self, examples: TaggedText) -> np.ndarray:
@@ -163,6 +157,18 @@ class TaggedData(InMemoryData[TaggedText]):
     def _open(self, path: Path) -> ConllFile:
         blocks = read_blocks(path, self.encoding, LONGEST_LINE)
         return ConllFile(blocks, path, self.comment, bool(self.header))
+
+    def _check_header(self, file: ConllFile, text: TaggedText, column: int) -> None:
+        """Neither may a heading pass for a token, nor a token for a heading."""
+        first, trained = text.spellings[-1][0], self.labels if self.is_fitted else []
+        is_alone = text.codes[1:, -1].all() and first not in trained
+        if self.header is None and is_alone and is_heading(first):
+            raise ConfigError(
+                f"{file.path}: only the first token has the label {first!r}. Set data.header=true "
+                "to skip that line, or data.header=false to keep it."
+            )
+        if len(file.heading) == file.width and file.heading[column] in text.spellings[-1] + trained:
+            raise ConfigError(f"{file.path}: its first line is a token, so set data.header=false")
 
     def _tag(self, text: TaggedText, tag: Callable[[Tokens], Tensor]) -> list[list[str]]:
         encode = self.token_inputs.encoder(text, self.inputs)

@@ -1,6 +1,7 @@
 """CoNLL columns and CoNLL-U, as people save them."""
 
 import gzip
+import re
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,7 @@ def label_of(data, word):
         ("word pos label\n" + CLEAN, {"header": True}),
         ("A title\n\n" + CLEAN, {"header": True}),
         ("# id 1 of 2\n" + CLEAN.replace("\nC", "\n# id 2\nC"), {"comment": "# id"}),
+        (re.sub(r"\S+", lambda m: '"' + m[0].replace('"', '""') + '"', CLEAN), {}),
         ("% made today\n" + CLEAN, {"comment": "%"}),
     ],
 )
@@ -106,9 +108,11 @@ def test_conllu_has_only_its_words(name):
     [
         ("\n-DOCSTART- O\n", {}, "has no tokens"),
         ("the,O\ncat,B\n", {}, "has one column"),
-        ("a DT O\nb O\n", {}, "file.txt:2: expected 3 columns"),
-        ("# sent_id = 1\na O\n", {}, "file.txt:1: .*data.comment='#'"),
+        ("a DT O\nb O\n", {}, "file.txt:2: expected 3 column"),
+        ("# sent_id = 1\na O\n", {}, "file.txt:1: .*data.comment"),
         ("token\tner_tag\na\tO\n", {}, "data.header=true"),
+        ("A title\n" + CLEAN, {}, "data.header=true"),
+        (CLEAN, {"header": True}, "data.header=false"),
         ("1 a O\n2 b O\n", {}, "data.word_column=1"),
         (CLEAN.encode("cp1252"), {}, "data.encoding"),
         (CLEAN, {"label_column": 3}, "data.label_column: .* 0 to 2"),
@@ -116,7 +120,7 @@ def test_conllu_has_only_its_words(name):
         (CLEAN, {"feature_columns": [2]}, "data.feature_columns and data.label_column"),
         (CONLLU, {"label_column": "upso"}, "Did you mean 'upos'"),
         (CONLLU, {"label_column": "feats"}, "is blank"),
-        (CONLLU.replace("\tobj", ""), {}, "file.txt:5: expected 10 columns"),
+        (CONLLU.replace("\tobj", ""), {}, "file.txt:5: expected 10 column"),
         (CONLLU.replace("\n2\t", "\nx\t"), {}, "file.txt:5: 'x' is no ID"),
         ("a O\n" * (conll.LONGEST_SENTENCE + 1), {}, "blank line after each sentence"),
         (f"a O\n{'a' * conll.LONGEST_LINE} O\n", {}, "file.txt:2: longer than"),
