@@ -6,16 +6,22 @@ from pathlib import Path
 from typing import Any, get_args
 
 from rnnlab.data import DataModule
-from rnnlab.registry import ConfigError, options, resolve_type
+from rnnlab.registry import ConfigError, options, resolve_type, served_options
 
 
 def data_files(spec: dict[str, Any]) -> dict[str, Path]:
-    """The files and folders that the `data` section names, by key."""
+    """The files and folders that the `data` section names, by key.
+
+    Not public sets, which have checksums, nor word vectors, which a checkpoint holds.
+    """
+    cls = resolve_type(spec, "data", "data")
+    served = served_options(cls)
     return {
         f"data.{key}": Path(spec[key])
-        for key, parameter in options(resolve_type(spec, "data", "data")).items()
+        for key, parameter in options(cls).items()
         if Path in (parameter.annotation, *get_args(parameter.annotation))
         and isinstance(spec.get(key), str | Path)
+        and key not in served
     }
 
 

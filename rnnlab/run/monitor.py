@@ -9,7 +9,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from lightning_fabric.utilities.logger import _flatten_dict
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.seed import isolate_rng
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -20,6 +19,7 @@ from tqdm import tqdm
 
 from rnnlab.run.config import Config
 from rnnlab.run.events import Events, rewind
+from rnnlab.run.hparams import Varied, hparams_records
 from rnnlab.run.trainer import logged_scores
 from rnnlab.tasks.optimization import gradient_values
 
@@ -40,6 +40,10 @@ class Monitor(Callback):
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.varied: Varied = {}
+        """The settings that differ between the trials of this run's sweep."""
+        self.samples: dict[int, str | None] = {}
+        """The latest, by its step."""
         self._sampled_step = -math.inf
         self._optimizer_values: dict[str, float] = {}
         self._total_loss: Any = 0.0
@@ -122,17 +126,14 @@ class Monitor(Callback):
         if step >= self._sampled_step + _STEPS_BETWEEN_SAMPLES:
             self._sampled_step = step
             with isolate_rng(include_cuda=task.device.type == "cuda"):
-                self._write_text("sample", task.sample(self.config.seed), step)
+                self.samples = {step: task.sample(self.config.seed)}
+            self._write_text("sample", self.samples[step], step)
 
     def write_result(self, metrics: dict[str, float], sample: str | None, step: int) -> None:
         """Pair the hyperparameters with the scores of the best checkpoint."""
         # TensorBoard sorts by name, and these single points should come after the curves.
         best = {f"val_best/{name}": value for name, value in metrics.items()}
-        settings = {
-            key: value if isinstance(value, int | float | str) else str(value)
-            for key, value in _flatten_dict(asdict(self.config), delimiter=".").items()
-        }
-        for record in summary.hparams(settings, best):
+        for record in hparams_records(asdict(self.config), best, self.varied):
             self._events.add(record, 0)
         self._write_scalars(best, step)
         self._write_text("val_best/sample", sample, step)

@@ -22,7 +22,9 @@ from rnnlab.run.limits import check_file
 log = logging.getLogger(__name__)
 
 # Where a run trains and how often it saves. With its files' places, all that may be edited.
-_FREE = re.compile(r"plugins|checkpoint\..*|trainer\.(accelerator|devices|enable_progress_bar)")
+_FREE = re.compile(
+    r"plugins|checkpoint\..*|data\.folder|trainer\.(accelerator|devices|enable_progress_bar)"
+)
 
 
 def read_json(path: Path) -> dict[str, Any]:

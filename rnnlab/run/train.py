@@ -172,7 +172,7 @@ class _Run:
             scores = score(task, data, splits, settings, seed)
             metrics = metrics | {name: scores[name] for name in scores if name not in metrics}
             self._write_figures(task.eval(), folder / FIGURES, step)
-        sample = task.eval().sample(seed)
+        sample = self.monitor.samples.get(step) or task.eval().sample(seed)
         self.monitor.write_result(metrics, sample, step)
         return Result(folder, step, metrics, sample)
 

@@ -1,6 +1,5 @@
 """Two processes on loopback against one, on the same batches. All tests share the second."""
 
-import os
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -135,13 +134,10 @@ def test_every_task_resumes_exactly_and_trains_on_two_devices(name):
 
 
 def test_a_signal_to_either_process_saves_both_and_the_run_resumes_exactly():
-    def signal_the_other():
-        ranks_alive[0].send_signal(signal.SIGTERM)
-
     start(DROPOUT)
-    ranks_alive = [ranks._idle[1].process]
+    other = ranks._idle[1].process
     with pytest.raises(SystemExit, match="143"):
-        start(DROPOUT, "cut", At(0, signal_the_other))
+        start(DROPOUT, "cut", At(0, other.terminate))
     assert torch.load("cut/checkpoints/last.ckpt")["global_step"] in (1, 2)
     with pytest.raises(KeyboardInterrupt):
         resume("cut", [At(3, lambda: signal.raise_signal(signal.SIGINT))])
@@ -149,6 +145,7 @@ def test_a_signal_to_either_process_saves_both_and_the_run_resumes_exactly():
     assert not torch.equal(first["random"]["cpu"], second["random"]["cpu"])
     resume("cut")
     assert not differences("cut", "run")
+    assert ranks._idle[1].process is other  # the same one served all four
 
 
 def test_divergence_stops_both_processes():
@@ -160,7 +157,7 @@ def test_a_killed_process_is_named_and_the_run_can_go_on_with_one():
     start(f"{LANGUAGE} {TWO}")
     other = ranks._idle[1].process
     with pytest.raises(ChildProcessError, match=r"device 1 failed: .* status -9"):
-        start(f"{LANGUAGE} {TWO}", "cut", At(4, lambda: os.kill(other.pid, signal.SIGKILL)))
+        start(f"{LANGUAGE} {TWO}", "cut", At(4, other.kill))
     config = Path("cut/config.yaml")
     config.write_text(config.read_text().replace("devices: 2", "devices: 1"))
     assert resume("cut").metrics == pytest.approx(outcome("run")["metrics"], rel=1e-5)

@@ -111,7 +111,7 @@ def test_early_stopping_and_the_best_checkpoint_are_remembered():
 
 @pytest.mark.parametrize("lost", [["checkpoints", "environment.json", "status.json"], []])
 def test_a_run_killed_before_its_first_checkpoint_or_after_its_last(lost):
-    start(LANGUAGE)
+    start(f"{LANGUAGE} parameter_budget=3000")
     shutil.copytree("run", "cut", ignore=shutil.ignore_patterns("metrics.json", *lost))
     Path("cut/metrics.json.partial").write_text("{")
     resume("cut")
