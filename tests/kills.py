@@ -27,7 +27,8 @@ COMMON = "backend=eager checkpoint.every_seconds=0.02 trainer.log_every_n_steps=
 RUNS = {
     "language model": (
         "word_lm data.level=char data.train=text.txt data.test=text.txt data.batch_size=4 "
-        "data.unroll=8 task.length=5 parameter_budget=3000 task.tie_weights=false "
+        "data.unroll=8 task.length=5 model.layers.embed.output_size=8 "
+        "model.layers.rnn.cell.cells={lower:{hidden_size:8},upper:{hidden_size:8}} "
         "trainer.max_epochs=3 trainer.val_check_interval=9 early_stopping.patience=3 "
         "scheduler={type:reduce_lr_on_plateau,patience:0,threshold:0.05}"
     ),

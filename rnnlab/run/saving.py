@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, distributed
+from torch.optim import Optimizer
 
 from rnnlab.data import DataModule
 from rnnlab.registry import user_types
@@ -57,6 +58,7 @@ class Checkpoints(Callback):
         connector.restore_precision_plugin_state()
         connector.restore_optimizers_and_schedulers()
         connector._loaded_checkpoint = {}
+        _restore_dtypes(trainer.optimizers[0], last["optimizer_states"][0])
         progress, states = last["progress"], last["progress"]["processes"]
         # With other processes the rows fall differently, so each starts from the initial state.
         state = states[trainer.global_rank] if len(states) == trainer.world_size else None
@@ -167,3 +169,13 @@ class Checkpoints(Callback):
         raise DivergedError(
             f"{summary}{kept} Try a lower optimizer.lr or trainer.gradient_clip_val."
         )
+
+
+def _restore_dtypes(optimizer: Optimizer, saved: dict[str, Any]) -> None:
+    """Loading gives each state its parameter's dtype, which NAdam's and ASGD's need not have."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for index, states in saved["state"].items():
+        loaded = optimizer.state[parameters[index]]
+        for name, value in states.items():
+            if isinstance(value, Tensor) and value.dtype != loaded[name].dtype:
+                loaded[name] = value.to(loaded[name].device)

@@ -120,7 +120,9 @@ def test_every_task_resumes_exactly_and_trains_on_two_devices(name):
     config = Experiment(name, short.split()).config()
     drops = [key for key in options(resolve_type(config.task, "task", "")) if "dropout" in key]
     task = config.task | dict.fromkeys(drops, 0.0)
-    config = replace(config, model=without_draws(config.model), task=task)
+    hashes = "hash_bits" in options(resolve_type(config.data, "data", ""))
+    data = config.data | ({"hash_bits": 8} if hashes else {})
+    config = replace(config, data=data, model=without_draws(config.model), task=task)
     train(config, Destination(Path("run"), ""), [copies := Copies(on_train_batch_end=[2])])
     resume(copies.folders[0])
     assert not differences(copies.folders[0], "run")

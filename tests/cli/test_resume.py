@@ -67,12 +67,13 @@ def data():
             [3, 4, 5, 7],
         ),
         (f"{LANGUAGE} trainer.max_steps=7 scheduler={{type:one_cycle_lr}}", [6]),
+        (f"{LANGUAGE} optimizer.type=nadam trainer.precision=64", [6]),
         (f"{LANGUAGE} trainer.check_val_every_n_epoch=2 trainer.limit_train_batches=3", [3, 4]),
         (f"{SPARSE} optimizer.type=adamw", [3, 5, 7]),
         (f"{SPARSE} optimizer.type=adagrad trainer.accumulate_grad_batches=3", [4, 9]),
         (f"{SPARSE} optimizer={{type:sgd,momentum:0.9}}", [7]),
     ],
-    ids=["epochs", "plateau", "max_steps", "rare validation", "adamw", "adagrad", "sgd"],
+    ids=["epochs", "plateau", "max_steps", "dtypes", "rare validation", "adamw", "adagrad", "sgd"],
 )
 def test_a_run_killed_anywhere_ends_with_the_same_bits(line, batches):
     copies = Copies(on_train_batch_end=batches, on_validation_end=[1])
