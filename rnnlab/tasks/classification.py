@@ -16,7 +16,8 @@ from rnnlab.data.table import csv_lines
 from rnnlab.nn.pooling import Pool
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Inputs
-from rnnlab.tasks.scored import Mean, ScoredTask
+from rnnlab.tasks.ratio import Ratio
+from rnnlab.tasks.scored import ScoredTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +69,7 @@ class Classification(ScoredTask):
     def make_metrics(self) -> dict[str, Metric]:
         count = len(self.data.labels) + len(self.data.unseen_labels)
         return {
-            "loss": Mean(),
+            "loss": Ratio(),
             "accuracy": metrics.MulticlassAccuracy(count, average="micro", validate_args=False),
             "f1": metrics.MulticlassF1Score(count, average="macro", validate_args=False),
             "confusion": metrics.MulticlassConfusionMatrix(count, validate_args=False),
@@ -80,7 +81,7 @@ class Classification(ScoredTask):
         labels = batch.labels.to(logits.device)
         is_known = labels < logits.shape[1]
         losses = functional.cross_entropy(logits, labels * is_known, reduction="none")
-        metrics["loss"].update((losses * is_known).sum(), is_known.sum())
+        metrics["loss"].update(losses * is_known, is_known.sum())
         for name in ("accuracy", "f1", "confusion"):
             metrics[name].update(logits.argmax(1), labels)
 

@@ -18,7 +18,8 @@ from rnnlab.data.series_windows import Scaler, SeriesBatch, SeriesWindows
 from rnnlab.data.table import csv_lines
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Inputs
-from rnnlab.tasks.scored import Mean, ScoredTask
+from rnnlab.tasks.ratio import Ratio
+from rnnlab.tasks.scored import ScoredTask
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +61,7 @@ class Forecasting(ScoredTask):
 
     def make_metrics(self) -> dict[str, Metric]:
         return {
-            f"{who}{name}{scale}": Mean()
+            f"{who}{name}{scale}": Ratio()
             for scale in ("", "_original")
             for who in ("", "naive_")
             for name in _ERRORS
@@ -73,7 +74,7 @@ class Forecasting(ScoredTask):
             errors = (forecast.to(device).double() - future) * known
             for scale, factor in (("", 1), ("_original", deviations[:, None])):
                 for name, size in _ERRORS.items():
-                    metrics[f"{who}{name}{scale}"].update(size(errors * factor).sum(), known.sum())
+                    metrics[f"{who}{name}{scale}"].update(size(errors * factor), known.sum())
 
     def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
         self._scored = "test" if self.trainer.testing else "val"

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from rnnlab.registry import ConfigError, suggest
@@ -81,7 +82,15 @@ class Table:
     def named(self, *names: str) -> list[Column]:
         """The columns that have any of these names, whatever their case."""
         wanted = {clean(name).casefold() for name in names}
-        return [column for column in self.columns if column.name.casefold() in wanted]
+        found = (column for name in wanted for column in self._by_name.get(name, ()))
+        return sorted(found, key=lambda column: column.position)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Column]]:
+        columns: dict[str, list[Column]] = {}
+        for column in self.columns:
+            columns.setdefault(column.name.casefold(), []).append(column)
+        return columns
 
     def find_all(self, given: ColumnKey | Sequence[ColumnKey], option: str) -> list[Column]:
         return [self.find(key, option) for key in as_keys(given)]
