@@ -1,7 +1,15 @@
 # ETTh1's seven series, 96 hours ahead, with a GRU that reads a day at each step.
 defaults: [forecasting, _self_]
 
-data: {dataset: etth1, horizon: 96, lookback: 336, batch_size: 128}
+data:
+  dataset: etth1
+  horizon: 96
+  lookback: 336
+  batch_size: 128
+  # The usual protocol: 12, 4 and 4 months of 30 days.
+  first_steps: 14400
+  val_fraction: 0.2
+  test_fraction: 0.2
 task: {loss: mae}
 
 model:

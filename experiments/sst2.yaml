@@ -2,13 +2,13 @@
 defaults: [rnnlab, {data: classification}, {task: classification}, _self_]
 
 data: {dataset: sst2}
-task: {word_dropout: 0.5}
+task: {word_dropout: 0.4}
 
 model:
   type: sequential
   layers:
     embed: {type: embedding, output_size: 128, initialize: "normal(0, 0.01)"}
-    drop_input: {type: dropout, p: 0.7}
+    drop_input: {type: dropout, p: 0.85}
     rnn:
       type: bidirectional
       forward_layer: {type: recurrent, cell: {type: gru, hidden_size: 64}}
@@ -18,4 +18,4 @@ model:
 
 optimizer: {lr: 0.001}
 scheduler: {type: cosine_annealing_lr, interval: step}
-trainer: {max_epochs: 6}
+trainer: {max_epochs: 8}

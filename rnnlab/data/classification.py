@@ -123,7 +123,8 @@ class ClassificationData(TabularData):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._restore_options(state_dict | state_dict["vocabulary"], "level", "lowercase")
+        level, lowercase = state_dict["vocabulary"]["level"], state_dict["lowercase"]
+        self._restore_options({"level": level, "lowercase": lowercase})
         self.vocabulary, self.labels = Vocabulary(**state_dict["vocabulary"]), state_dict["labels"]
 
     def _table(self, path: Path | None, may_be_prose: bool = False) -> Table:

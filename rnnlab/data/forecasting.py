@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 SCORING_BATCH = 512
 _HORIZON, _LOOKBACK = 24, 96  # for a file that is long enough
-_SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 class Part(NamedTuple):
@@ -43,12 +42,13 @@ class ForecastingData(SeriesTableData):
         lookback: int | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.2,
-        split_steps: list[int] | None = None,
+        first_steps: int | None = None,
         batch_size: int = 64,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        for name, value in (("horizon", horizon), ("lookback", lookback)):
+        counts = {"horizon": horizon, "lookback": lookback, "first_steps": first_steps}
+        for name, value in counts.items():
             if value is not None and value < 1:
                 raise ConfigError(f"data.{name}: must be at least 1, got {value}")
         if not (val_fraction > 0 and 0 <= test_fraction < 1 - val_fraction):
@@ -56,17 +56,15 @@ class ForecastingData(SeriesTableData):
                 "data.val_fraction, data.test_fraction: must be above 0 and from 0, and leave "
                 f"some to train on; got {val_fraction} and {test_fraction}"
             )
-        if split_steps is not None and [type(n) is int and n >= 0 for n in split_steps] != [1] * 3:
-            raise ConfigError(f"data.split_steps: needs [train, val, test], got {split_steps}")
         self.horizon, self.lookback, self.batch_size = horizon or 0, lookback or 0, batch_size
         self.val_fraction, self.test_fraction = val_fraction, test_fraction
-        self.split_steps = split_steps
+        self.first_steps = first_steps
         self.parts: dict[Split, Part] = {}
         self._scalers: dict[tuple[tuple[str, ...] | None, ColumnKey], Scaler] = {}
-        self._trained_times: list[str] = []  # the first and the last date
+        self._trained_until: str | None = None
 
     def read(self, splits: Collection[Split]) -> None:
-        if any(split == "train" or split not in self.files for split in splits):
+        if "train" in splits or self._shares().keys() & splits:
             panel = self.read_panel(self.files.get("train"))
             spans = self._divide(panel)
             if not self._scalers:
@@ -100,52 +98,46 @@ class ForecastingData(SeriesTableData):
             {"series": None if group is None else list(group), "column": column, **s._asdict()}
             for (group, column), s in self._scalers.items()
         ]
-        own = {"horizon": self.horizon, "lookback": self.lookback, "times": self._trained_times}
+        own = {"horizon": self.horizon, "lookback": self.lookback, "until": self._trained_until}
         return super().state_dict() | own | {"scalers": scalers}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self.horizon = self.horizon or state_dict["horizon"]
         self.lookback = self.lookback or state_dict["lookback"]
-        self._restore_options(state_dict, "horizon", "lookback")
-        self._trained_times = state_dict["times"]
+        self._restore_options({name: state_dict[name] for name in ("horizon", "lookback")})
+        self._trained_until = state_dict["until"]
         for entry in state_dict["scalers"]:
             group = None if entry["series"] is None else tuple(entry["series"])
             self._scalers[group, entry["column"]] = Scaler(entry["mean"], entry["deviation"])
 
+    def _shares(self) -> dict[Split, float]:
+        """Of the splits to cut from the training file. A test part would precede a `val` file."""
+        if "val" in self.files:
+            return {}
+        if "test" in self.files or not self.test_fraction:
+            return {"val": self.val_fraction}
+        return {"val": self.val_fraction, "test": self.test_fraction}
+
     def _divide(self, panel: Panel) -> dict[Split, range]:
         """The steps of each split that the training file gives. All series share the cuts."""
-        length = panel.length
+        length = min(panel.length, self.first_steps or panel.length)
+        if left := panel.length - length:
+            log.info("%s: data.first_steps leaves out the last %d steps", panel.source, left)
         self.horizon = self.horizon or max(1, min(_HORIZON, length // 12))
-        # A test part would come before the rows of a validation file.
-        cut = {"val": "val" not in self.files, "test": not self.files.keys() & {"val", "test"}}
-        if self.split_steps is None:
-            shares = {"val": self.val_fraction, "test": self.test_fraction}
-            val, test = (
-                max(round(length * share), self.horizon) if cut[split] and share else 0
-                for split, share in shares.items()
-            )
-            counts = [length - val - test, val, test]
-        else:
-            counts = self.split_steps
-            if sum(counts) > length or (cut["val"] and not counts[1]):
-                raise ConfigError(
-                    f"data.split_steps: {counts} must leave steps to validate on, and fit in the "
-                    f"{length:,} of {panel.source}. Set it to null to split by fractions."
-                )
-            if left := length - sum(counts):
-                log.info("%s: data.split_steps leaves out the last %d steps", panel.source, left)
-        if counts[0] <= self.horizon:
+        counts = {
+            s: max(round(length * share), self.horizon) for s, share in self._shares().items()
+        }
+        end = length - sum(counts.values())
+        if end <= self.horizon:
             raise ConfigError(
                 f"{panel.source}: its {length:,} step(s) are too few to train and score forecasts "
                 f"{self.horizon} step(s) ahead. Lower data.horizon."
             )
-        ends = np.cumsum(counts).tolist()
-        return {
-            split: range(end - count, end)
-            for split, count, end in zip(_SPLITS, counts, ends, strict=True)
-            if count and (split == "train" or split not in self.files)
-        }
+        spans: dict[Split, range] = {"train": range(end)}
+        for split, count in counts.items():
+            spans[split] = range(end, end := end + count)
+        return spans
 
     def _fit(self, panel: Panel, steps: int) -> None:
         by_column = defaultdict(list)
@@ -172,7 +164,7 @@ class ForecastingData(SeriesTableData):
                 f"({self.horizon}) together exceed its {max(lengths):,} training steps"
             )
         if panel.timeline.dates:
-            self._trained_times = list(map(str, panel.timeline.times_at(np.array([0, steps - 1]))))
+            self._trained_until = str(panel.timeline.times_at(np.array([steps - 1]))[0])
 
     def _scaler(self, series: Series, source: str) -> Scaler:
         for group in (series.group, None):
@@ -182,8 +174,8 @@ class ForecastingData(SeriesTableData):
         raise ConfigError(f"data.columns: {source} gives {series}, but training had {trained}")
 
     def _warn_of_overlap(self, panel: Panel) -> None:
-        if self._trained_times and panel.timeline.dates:
-            last = np.datetime64(self._trained_times[1])
+        if self._trained_until and panel.timeline.dates:
+            last = np.datetime64(self._trained_until)
             if panel.timeline.times_at(np.array([min(self.lookback, panel.length - 1)]))[0] <= last:
                 log.warning(
                     "%s: some of its scored rows are no later than the training rows, so the "

@@ -71,7 +71,6 @@ etth1:
   about: Seven hourly series of a power transformer, in CSV
   credit: Haoyi Zhou et al. (2021)
   terms: CC BY-ND 4.0.
-  options: {split_steps: [8640, 2880, 2880]}  # 12, 4 and 4 months of 30 days
   files:
     train:
       url: https://raw.githubusercontent.com/zhouhaoyi/ETDataset/1d16c8f4f943005d613b5bc962e9eeb06058cf07/ETT-small/ETTh1.csv

@@ -1,5 +1,6 @@
 """The keys that say how a table holds series, and reading it by them."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from rnnlab.data.tabular import TabularData
 from rnnlab.data.time_columns import TIME_NAMES, find_time_columns, read_times
 from rnnlab.data.timeline import Timeline
 from rnnlab.registry import ConfigError
+
+log = logging.getLogger(__name__)
 
 
 class SeriesTableData(TabularData):
@@ -65,6 +68,10 @@ class SeriesTableData(TabularData):
 
         if clocks is None:
             clocks = _by_key(find_time_columns(table, free()))
+            if not clocks:
+                log.info(
+                    "%s: no times (data.time_column), so the first row is oldest", table.source
+                )
         timeline, steps = self._timeline(table, list(clocks.values()))
         if names is None:
             names = _by_key(find_series_columns(table, free(), steps, self._missing))

@@ -56,12 +56,12 @@ class TabularData(DataModule):
             table["separator"],
         )
 
-    def _restore_options(self, trained: dict[str, Any], *names: str) -> None:
+    def _restore_options(self, trained: dict[str, Any]) -> None:
         """An option that gives the weights their meaning cannot change after training."""
-        for name in names:
-            if getattr(self, name) not in (None, trained[name]):
-                raise ConfigError(f"data.{name}: this run was trained with {trained[name]!r}")
-            setattr(self, name, trained[name])
+        for name, value in trained.items():
+            if getattr(self, name) not in (None, value):
+                raise ConfigError(f"data.{name}: this run was trained with {value!r}")
+            setattr(self, name, value)
 
     def _read_table(
         self, path: Path, likely: Iterable[ColumnKey], may_be_prose: bool = False

@@ -47,6 +47,7 @@ SAME = {
     "points": table("%d.%m.%y %H:%M"),
     "month's name": table("%d %b %Y %H:%M"),
     "long date": table('"%B %d, %Y %H:%M"'),
+    "weekday": table('"%A, %B %d, %Y %H:%M"'),
     "midnight left out": table().replace(" 00:00:00", ""),
     "date and time apart": table("%d/%m/%Y,%H:%M", "Date,Time,load,temp"),
     "time with points": table("%d/%m/%Y,%H.%M.%S", "Date,Time,load,temp"),
@@ -112,11 +113,11 @@ def test_the_calendar_goes_on_and_has_no_false_gaps(panel, times, expected):
     assert following(found, 2) == expected.split("|")
 
 
-def test_without_dates_the_rows_are_the_steps(panel):
+def test_without_dates_the_rows_are_the_steps(panel, caplog):
     for head in ("load,temp", ""):
         found = panel(table(head=head, row="{a},{b}"))
         assert [series.values.tolist() for series in found.series] == [LOAD, TEMP]
-        assert found.time_names == []
+        assert found.time_names == [] and "the first row is oldest" in caplog.text
 
 
 def test_missing_values_and_missing_rows_are_gaps(panel, caplog):
@@ -274,7 +275,7 @@ def test_a_test_file_that_overlaps_training_is_pointed_out(write, caplog):
         ({"lookback": 10**9}, "data.lookback"),
         ({"columns": ["lod"]}, "data.columns: .*Did you mean 'load'"),
         ({"columns": ["date"]}, "is not a finite number"),
-        ({"split_steps": [20, 5, 5]}, "data.split_steps"),
+        ({"first_steps": 3}, "its 3 step.* too few"),
         ({"val_fraction": 0.9}, "data.val_fraction"),
     ],
 )

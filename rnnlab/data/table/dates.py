@@ -20,12 +20,12 @@ _ORDERS = (
 )
 _FORMATS = (
     *(mark.join(f"%{part}" for part in order.split()) for order in _ORDERS for mark in "-/. "),
-    *("%b %d, %Y", "%B %d, %Y", "%Y%m%d", "%y-%m-%d"),
+    *("%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%Y%m%d", "%y-%m-%d"),
 )
 _CLOCK = r"(\d\d?)[:.](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))? ?([AP]M)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?"
 # Alone, a time with points must end as no date can: 18.30.00.
 _TIME_OF_DAY = re.compile(rf"(?=.*:|\d\d?\.\d\d\.00){_CLOCK}", re.IGNORECASE)
-_WITH_TIME = re.compile(rf"(.{{6,20}}?)(?:T|,? +){_CLOCK}", re.IGNORECASE)
+_WITH_TIME = re.compile(rf"(.{{6,30}}?)(?:T|,? +){_CLOCK}", re.IGNORECASE)
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.IGNORECASE)
 
 
