@@ -1,5 +1,6 @@
 """Scaling the widths of a model's cells until it has a given number of parameters."""
 
+import logging
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,6 +11,8 @@ import torch
 
 from rnnlab import nn
 from rnnlab.registry import ConfigError, Sizes, build_model, is_block, resolve_type
+
+log = logging.getLogger(__name__)
 
 _WIDTHS = ("hidden_size", "projection_size", "output_size", "state")
 _LARGEST_MISS = 0.1
@@ -23,6 +26,7 @@ def fit_budget(spec: dict[str, Any], sizes: Sizes, budget: int) -> dict[str, Any
     """
     if budget < 1:
         raise ConfigError(f"parameter_budget: must be at least 1, got {budget}")
+    given = _widths(spec)
     fitted, count = _nearest(spec, sizes, budget)
     while fitted != spec:  # rounding has moved the proportions, and so perhaps the answer
         spec = fitted
@@ -32,13 +36,19 @@ def fit_budget(spec: dict[str, Any], sizes: Sizes, budget: int) -> dict[str, Any
             f"parameter_budget: scaling the cells gives at best {count:,} parameters, not "
             f"{budget:,}. The other layers count too, and a width that must equal theirs is fixed."
         )
+    if (widths := _widths(spec)) != given:
+        log.info("parameter_budget: the cells' widths are %s in place of %s", widths, given)
     return spec
 
 
-def _nearest(spec: dict[str, Any], sizes: Sizes, budget: int) -> tuple[dict[str, Any], int]:
+def _widths(spec: dict[str, Any]) -> list[int]:
     widths: list[int] = []
-    given = _count(spec, sizes)
     _map_widths(spec, widths.append)
+    return widths
+
+
+def _nearest(spec: dict[str, Any], sizes: Sizes, budget: int) -> tuple[dict[str, Any], int]:
+    given, widths = _count(spec, sizes), _widths(spec)
     if not widths:
         raise ConfigError("parameter_budget: the model has no cell with a hidden_size to scale")
     narrowest = min(widths)

@@ -115,6 +115,26 @@ def test_classification(cli, exported):
     assert "model.layers.pool" in model.notes["no_step"]
 
 
+def test_tagging(exported):
+    model, task = exported("tagging"), rnnlab.load("run")
+    words, mask = padded([[3, 1, 4, 1, 5, 9], [2, 6]])
+    sizes = torch.randint(5, words.shape)
+    ngrams = rnnlab.nn.SparseRows(
+        torch.randint(1 << 16, [sizes.sum()]), torch.rand(sizes.sum()), sizes
+    )
+    columns = rnnlab.nn.SparseRows(torch.zeros(0, dtype=int), torch.zeros(0), sizes * 0)
+    feeds = {
+        f"{name}.{part}": tensor
+        for name, rows in {"ngrams": ngrams, "columns": columns}.items()
+        for part, tensor in vars(rows).items()
+    }
+    expected = task.model(words, ngrams, columns, mask=mask)[0].detach()
+    np.testing.assert_allclose(
+        model(words=words, mask=mask, **feeds)["logits"], expected, atol=1e-5
+    )
+    assert model.notes["data"]["labels"] == task.data.labels
+
+
 def test_forecasts_in_the_files_units(cli, exported):
     values = 500 + 30 * np.sin(np.arange(300) / 3)
     text = "".join(f"{line}\n" for line in ["load", *values])

@@ -226,3 +226,17 @@ def test_bad_arguments(cli, line, message):
     write_run("run", 1.0, val_own=1.0, test_loss=1.0)
     status, _, err = cli(f"report {line}")
     assert status == 2 and message in err
+
+
+def test_compare_cells_matches_the_cells_on_a_users_text(cli):
+    axes = "model.layers.rnn.cell.type=rnn,lstm seed=0,1"
+    brief = "backend=eager trainer.max_steps=2 trainer.val_check_interval=2 task.length=1"
+    small = "data.train=text.txt data.batch_size=4 parameter_budget=20000 hydra.sweep.dir=cells"
+    assert cli(f"train compare_cells {axes} {brief} {small}").status == 0
+    assert cli("report cells").status == 0
+    rows = {row["model.layers.rnn.cell.type"]: row for row in sheet("cells/report/report.csv")}
+    assert {name: row["seeds"] for name, row in rows.items()} == {"rnn": "2", "lstm": "2"}
+    assert all(int(row["parameters"]) == pytest.approx(20000, rel=0.02) for row in rows.values())
+    assert cli("train cells/report/best.yaml hydra.run.dir=again").status == 0
+    again = json.loads(Path("again/metrics.json").read_text())["val/loss"]
+    assert again == min(map(float, column("cells/report/runs.csv", "val/loss")))

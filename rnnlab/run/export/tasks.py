@@ -11,7 +11,7 @@ from torch import Tensor
 from rnnlab.data.sentences import SentenceData
 from rnnlab.nn.pooling import Pool
 from rnnlab.run.export.forms import Export, layer_run, sequence_forms
-from rnnlab.run.export.inputs import ROWS, SEQUENCE, Input, Sparse, padding
+from rnnlab.run.export.inputs import ROWS, SEQUENCE, Input, Sparse, describe, padding
 from rnnlab.run.export.layers import layer_forms
 from rnnlab.run.export.seq2seq import seq2seq_forms
 from rnnlab.tasks import Task
@@ -22,6 +22,7 @@ from rnnlab.tasks.language_model import LanguageModel
 from rnnlab.tasks.memory_tests import Adding, Copying
 from rnnlab.tasks.seq2seq import Seq2Seq
 from rnnlab.tasks.supervised import Supervised
+from rnnlab.tasks.tagging import Tagging
 
 Usage = list[str]
 """Sentences for the JSON file, in which `data` is the data module's `state_dict`."""
@@ -83,6 +84,33 @@ def _classification(task: Classification, data: Any) -> tuple[Export, Usage]:
         "A token that is not listed has the index 0.",
         "softmax(logits), or that of mean_logits if there is such an output, gives the "
         "probabilities of data.labels.",
+    ]
+
+
+@task_forms.register
+def _tagging(task: Tagging, data: Any) -> tuple[Export, Usage]:
+    about = {
+        "words": "Indices into data.words: of the word, or else of its lower case, or else 0.",
+        "ngrams": "A row is a word's features.",
+        "columns": "A row is a token's further columns.",
+    }
+    inputs = []
+    for name, example in zip(data.inputs, task.sizes(data).example, strict=True):
+        if name != "words":
+            example.keys[0] = 0  # so that the check draws from the whole table
+        inputs.append(describe(name, example, SEQUENCE, about[name]))
+    ngrams = data.ngrams
+    usage = {
+        "ngrams": _NGRAMS.format(ngrams.min_ngram, ngrams.max_ngram, ngrams.num_keys)
+        + " Take the word in lower case, and add one feature: a space and its shape, in which each "
+        "run of capitals is X, of other letters x, of digits 0, and of another character that one.",
+        "columns": "The key of a column's value is 1 plus its place in the lists of data.values, "
+        "laid end to end. It has the value 1. Leave out one that is not listed.",
+    }
+    return _forms(task, [*inputs, padding()]), [
+        "Normalise each word to NFC.",
+        *(usage[name] for name in data.inputs if name in usage),
+        "The largest of a token's logits names its label in data.labels.",
     ]
 
 
