@@ -104,7 +104,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1], help="of the sampler")
     parser.add_argument("--text", type=lambda name: Path(name).absolute(), metavar="FILE")
     arguments = parser.parse_args()
-    parts = {"overhead": overhead, "workers": workers, "search": lambda: search(arguments.text, arguments.seeds)}
+    parts = {
+        "overhead": overhead,
+        "workers": workers,
+        "search": lambda: search(arguments.text, arguments.seeds),
+    }
     print(machine())
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         Path("small.yaml").write_text(SMALL)

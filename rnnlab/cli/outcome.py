@@ -51,6 +51,9 @@ def show_sweep(conduct: "Callable[[], Sweep]") -> int:
         words = shlex.join(f"{key}={value}" for key, value in best.settings.items())
         print(f"Best {sweep.metric}: {_number(best.score)}{mean}{words and ', with '}{words}")
     _print_folder(sweep.folder)
+    print(
+        f"To rank and compare the trials:\n  {shlex.join(['rnnlab', 'report', str(sweep.folder)])}"
+    )
     if counts["failed"]:
         print(f"error: {counts['failed']} of {len(trials)} trials failed", file=sys.stderr)
     return 1 if counts["failed"] else 0

@@ -35,7 +35,7 @@ def read_data(
         data.read(splits)
         return data
     files = [path.stat() for path in data_files(spec).values() if path.exists()]
-    key = repr((spec, splits, [(file.st_ino, file.st_ctime_ns) for file in files]))
+    key = repr((spec, splits, [(file.st_ino, file.st_ctime_ns, file.st_size) for file in files]))
     if key not in _kept:
         room = _KEPT if sum(file.st_size for file in files) < _SMALL_BYTES else 1
         while len(_kept) >= room:

@@ -116,6 +116,7 @@ class Sources(ConfigLoaderImpl):
         except RecursionError as error:
             raise ValueError("its defaults list leads back to itself") from error
         hydra = OmegaConf.masked_copy(settings.hydra, list(_HYDRA_KEYS))
+        hydra.runtime.config_sources = []  # nothing reads them, and a sweep would store them
         return self._layers, OmegaConf.to_container(hydra, enum_to_str=True)
 
     def _compose_config_from_defaults_list(

@@ -80,8 +80,10 @@ class Cluster:
         self._jobs |= started
 
     def wait(self, seconds: float) -> dict[int, Outcome]:
-        time.sleep(0.1 if self._shares else seconds)
-        done = [place for place, (_, job) in self._jobs.items() if job.done()]
+        deadline, done = time.monotonic() + seconds, []
+        while not done and time.monotonic() < deadline:
+            time.sleep(0.1 if self._shares else seconds)
+            done = [place for place, (_, job) in self._jobs.items() if job.done()]
         return {number: self._outcome(job) for number, job in map(self._jobs.pop, done)}
 
     def close(self) -> None:

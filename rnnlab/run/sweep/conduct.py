@@ -5,7 +5,7 @@ import logging
 import shlex
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, chdir, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,8 +49,8 @@ def start(experiment: str, words: Sequence[str]) -> Sweep:
                 trial.state, trial.error = "failed", cause
         study = _open_study(plan, destination.path, stack) if search.storage else None
         folder = stack.enter_context(destination.held())
-        save_trials(folder, trials)
         plan.write(folder)
+        save_trials(folder, trials)  # last, as it marks the folder as a sweep's
         for reach in _reaches(plan, launcher).values():
             trust.remember(reach)
         log.info("sweep: %s", folder)
@@ -69,9 +69,12 @@ def resume(
                 f"{word.partition('=')[0]}: a sweep goes on as it began, but for search.trials, "
                 "search.seconds, search.storage and its launcher"
             )
+    folder = folder.absolute()
     with _stopping_on_sigterm(), hold(folder), ExitStack() as stack:
         sweep = read_sweep(folder)
         plan = Plan.read(folder, [word for word in words if not word.startswith(_LAUNCHER)])
+        if plan.cwd.is_dir():  # from which its relative paths lead
+            stack.enter_context(chdir(plan.cwd))
         launcher = Launcher(plan, [word for word in words if word.startswith(_LAUNCHER)])
         for key, reach in _reaches(plan, Launcher(Plan.read(folder))).items():
             if not trust.is_known(reach) and not any(word.startswith(key) for word in words):
@@ -114,7 +117,8 @@ def _check_search(plan: Plan) -> None:
         raise ConfigError(
             "search: no key has a range; add one, as in 'optimizer.lr=tag(log,interval(1e-4,0.1))'"
         )
-    plan.identity()  # which makes the distributions
+    for axis in plan.searched:
+        axis.distribution()
 
 
 def _open_study(plan: Plan, folder: Path, stack: ExitStack) -> "Study | None":

@@ -17,6 +17,7 @@ class Outcome:
     interrupted: bool = False
     spoils_worker: bool = False
     """The process may be left unfit for another trial, as after an error in CUDA."""
+    stops_sweep: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class Check:
     """Build a trial, without training it. Only a fault in its config is a failure."""
 
     experiment: Experiment
-    cwd: Path
     metric: str | None
     """A score that validation must give."""
     is_local: bool
@@ -41,11 +41,12 @@ class Job:
     """Train a trial, from wherever it has got to."""
 
     experiment: Experiment
-    cwd: Path
     folder: Path
     log: Path
     """Its output, unless it has the terminal to itself. Whoever trains the trial locks this."""
     has_terminal: bool
+    digests: Path
+    """A folder with the digest of each data file, as the first trial to read it found it."""
     metric: str
     direction: Direction
     bar: Bar

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from hydra.core.override_parser.types import Transformer
 from torch.utils._pytree import keystr, tree_map_only, tree_map_with_path
 
 from rnnlab.registry import ConfigError, blame, construct
@@ -54,7 +55,7 @@ class Plan:
         files, cwd, name = Files(str(find_experiment(experiment))), Path.cwd(), uuid4().hex
         own = cls(files, words, cwd, name).first.value("hydra.sweeper.params") or {}
         own_words = [
-            f"{key}={','.join(map(json.dumps, values)) if isinstance(values, list) else values}"
+            f"{key}={','.join(map(Transformer.str, values)) if isinstance(values, list) else values}"
             for key, values in own.items()
         ]
         plan = cls(files, [*own_words, *words], cwd, name)
@@ -128,16 +129,11 @@ class Plan:
         """The override, if any, for each of a point's trials."""
         return list(grid([axis for axis in self.axes if axis.is_seed]))
 
-    def samples(self) -> list[list[str]]:
-        """The trials whose configs are checked beforehand: one of each point, if it is a grid."""
-        points = grid(self.searched) if self.search.sampler == "grid" else probes(self.searched)
-        return [[*point, *self.repeats()[0]] for point in points]
-
     def identity(self) -> dict[str, Any]:
         """What must be the same for two sweeps' scores to go in one study."""
         fixed = tree_map_only(str, hide_passwords, self.first.training())
         return {
-            "ranges": {axis.key: str(axis.distribution()) for axis in self.searched},
+            "ranges": sorted(axis.text.replace(" ", "") for axis in self.searched),
             "seeds": self.repeats(),
             "metric": [self.search.metric, self.search.goal()],
             "settings": json.dumps(fixed, default=str),

@@ -33,8 +33,7 @@ _SECONDS_TO_SAVE = 60
 def warm_up() -> None:
     """Have the server import, while the caller does something else."""
     _CONTEXT.set_forkserver_preload(["rnnlab.run.sweep.work", "rnnlab.run.sweep.pool"])
-    # It must find the modules that this process does, and none in the working folder.
-    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path), PYTHONSAFEPATH="1"):
+    with patch.dict(os.environ, _environment()):
         forkserver.ensure_running()
 
 
@@ -88,7 +87,7 @@ class _Worker:
     def __init__(self, share: Share) -> None:
         warm_up()
         self.pipe, theirs = _CONTEXT.Pipe()
-        self.process = _CONTEXT.Process(target=_serve, args=(theirs, share, dict(os.environ)))
+        self.process = _CONTEXT.Process(target=_serve, args=(theirs, share, _environment()))
         with _hiding_main():
             self.process.start()
         theirs.close()
@@ -121,6 +120,11 @@ class _Worker:
             os.killpg(self.process.pid, signal.SIGKILL)  # whatever it has started
         self.process.join()
         self.pipe.close()
+
+
+def _environment() -> dict[str, str]:
+    """For a process that finds the modules that this one does, and none in the working folder."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
 
 
 def _serve(pipe: Connection, share: Share, environment: dict[str, str]) -> None:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rnnlab.registry import ConfigError
+from rnnlab.registry import ConfigError, blame
 from rnnlab.run.compose import Experiment
 from rnnlab.run.folder import write_json
 from rnnlab.run.sweep.job import Job, Outcome
@@ -38,9 +38,10 @@ class Schedule:
         for trial in sweep.trials:
             self._points.setdefault(_key(trial), []).append(trial)
         clock = self._folder / CLOCK
-        spent = json.loads(clock.read_bytes())["seconds"] if clock.exists() else 0.0
+        with blame(str(clock)):
+            spent = float(json.loads(clock.read_bytes())["seconds"]) if clock.exists() else 0.0
         self._start = time.monotonic() - spent
-        self._has_work = False
+        self._has_work = False  # without which the folder is left as it is
         if study:  # a kill may have come between a write to one and a write to the other
             for words in study.claimed():
                 self._add(words)
@@ -62,9 +63,11 @@ class Schedule:
                 if not (running := running + len(jobs)):
                     return
                 while not (outcomes := runner.wait(_TICK_SECONDS)):
-                    self._tick()
+                    self._save_clock()
                 running -= len(outcomes)
                 for number, outcome in outcomes.items():
+                    if outcome.stops_sweep:
+                        raise ConfigError(outcome.error)
                     self._record(number, outcome)
         finally:
             runner.close()
@@ -102,7 +105,7 @@ class Schedule:
         try:
             experiment = self._plan.experiment(trial.overrides, number)
             trial.seed = experiment.value("seed")
-            experiment.plugins()
+            experiment.plugins()  # if they cannot be resolved, it is this trial's fault alone
             trial.folder = trial.folder or self._free_folder(experiment, number)
         except ConfigError as error:
             self._record(number, Outcome("failed", str(error)))
@@ -112,10 +115,10 @@ class Schedule:
         log.info("%strial %d: %s", "\n" * has_terminal, number, " ".join(trial.overrides))
         return Job(
             experiment,
-            self._plan.cwd,
             self._folder / trial.folder,
             self._folder / "logs" / f"{number}.log",
             has_terminal,
+            self._folder / ".digests",
             search.metric,
             search.goal(),
             self._bar(trial),
@@ -162,12 +165,10 @@ class Schedule:
 
     def _save(self) -> None:
         save_trials(self._folder, self.sweep.trials)
-        self._tick(0)
+        self._save_clock()
 
-    def _tick(self, every: float = _TICK_SECONDS) -> None:
-        if not every or time.monotonic() > self._ticked + every:
-            self._ticked: float = time.monotonic()
-            write_json(self._folder / CLOCK, {"seconds": round(self._ticked - self._start, 3)})
+    def _save_clock(self) -> None:
+        write_json(self._folder / CLOCK, {"seconds": round(time.monotonic() - self._start, 3)})
 
 
 def save_trials(folder: Path, trials: Sequence[Trial]) -> None:

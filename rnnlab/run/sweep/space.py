@@ -20,6 +20,8 @@ class Axis:
     key: str
     values: list[str]
     sweep: Any
+    text: str
+    """The override as it was written."""
 
     @classmethod
     def of(cls, override: Override) -> "Axis":
@@ -27,13 +29,15 @@ class Axis:
         with blame(word):
             if isinstance(sweep, IntervalSweep):
                 values = [str(sweep.start), str(sweep.end)]
+                if not math.isfinite(float(values[1]) - float(values[0])):
+                    raise ValueError("an interval's ends must be finite")
             else:
                 values = list(islice(override.sweep_string_iterator(), MAX_TRIALS + 1))
             if not 0 < len(values) <= MAX_TRIALS:
                 raise ValueError(f"a key takes from 1 to {MAX_TRIALS:,} values")
             if unknown := sweep.tags - {"log"}:
                 raise ValueError(f"the only tag is `log`, got {', '.join(sorted(unknown))}")
-        return cls(override.get_key_element(), values, sweep)
+        return cls(override.get_key_element(), values, sweep, word)
 
     @property
     def is_seed(self) -> bool:
@@ -52,8 +56,6 @@ class Axis:
         low, high = min(numbers), max(numbers)
         step = abs(self.sweep.step) if isinstance(self.sweep, RangeSweep) else None
         with blame(self.key):
-            if not math.isfinite(high - low):
-                raise ValueError("an interval's ends must be finite")
             if isinstance(low, int):
                 return distributions.IntDistribution(low, high, log, int(step or 1))
             return distributions.FloatDistribution(low, high, log, step)
@@ -76,7 +78,7 @@ class Axis:
         if not isinstance(self.sweep, IntervalSweep):
             return len(set(self.values))
         low, high = sorted(map(self.parameter, self.values))
-        return high - low + 1 if isinstance(low, int) else math.inf
+        return high - low + 1 if isinstance(low, int) or low == high else math.inf
 
 
 def grid(axes: Sequence[Axis]) -> Iterator[list[str]]:

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, nullcontext
+from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,31 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
+from rnnlab.data import DataModule
 from rnnlab.registry import ConfigError, suggest
 from rnnlab.run.assemble import prepare
 from rnnlab.run.checkpoint import DivergedError
-from rnnlab.run.folder import CONFIG, Destination, WriteError, to_json, write_json
+from rnnlab.run.evaluate import score
+from rnnlab.run.fingerprint import data_files, fingerprints
+from rnnlab.run.folder import (
+    CONFIG,
+    Destination,
+    HeldError,
+    WriteError,
+    to_json,
+    write_json,
+    write_text,
+)
 from rnnlab.run.monitor import Monitor
 from rnnlab.run.reading import keep_readings
 from rnnlab.run.sweep.job import Check, Job, Outcome
 from rnnlab.run.sweep.pruning import CURVE, read_curve, trails
 from rnnlab.run.train import resume, train
-from rnnlab.run.trainer import lightning, logged_scores, make_trainer
+from rnnlab.run.trainer import lightning, logged_scores, make_trainer, scoring_settings
 
 log = logging.getLogger(__name__)
+
+_BRIEFLY = {"accelerator": "cpu", "devices": 1, "limit_val_batches": 2}
 
 
 class _Pruned(Exception):
@@ -46,10 +60,10 @@ class _Watcher(Callback):
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         job, step = self._job, trainer.global_step
-        score = logged_scores(trainer, "val").get(job.metric)
-        if trainer.sanity_checking or score is None:
+        latest = logged_scores(trainer, "val").get(job.metric)
+        if trainer.sanity_checking or latest is None:
             return
-        self.curve = {s: value for s, value in self.curve.items() if s < step} | {step: score}
+        self.curve = {s: value for s, value in self.curve.items() if s < step} | {step: latest}
         write_json(job.folder / CURVE, self.curve)
         goes_on = trainer.state.fn == TrainerFn.FITTING and not trainer.should_stop
         has_steps_left = goes_on and not 0 <= trainer.estimated_stepping_batches <= step
@@ -60,17 +74,15 @@ class _Watcher(Callback):
 def check(job: Check) -> Outcome:
     keep_readings()
     try:
-        with _inside(job.cwd), lightning():
+        with lightning():
             config = job.experiment.config()
             task, data = prepare(config)
             if job.is_local:
                 make_trainer(config.trainer)
             if job.metric:
-                trainer = make_trainer(
-                    {"accelerator": "cpu", "inference_mode": False, "limit_val_batches": 2}
-                )
-                trainer.validate(task.float(), datamodule=data, verbose=False)
-                if job.metric not in (scores := logged_scores(trainer, "val")):
+                brief = scoring_settings(config.trainer) | _BRIEFLY
+                scores = score(task, data, ["val"], brief, config.seed)
+                if job.metric not in scores:
                     advice = suggest(job.metric, scores)
                     raise ConfigError(f"search.metric: the task has no {job.metric}. {advice}")
     except ConfigError as error:
@@ -82,14 +94,17 @@ def check(job: Check) -> Outcome:
 
 def run(job: Job) -> Outcome:
     keep_readings()
-    with _inside(job.cwd), _logging(job):
+    with _logging(job):
         watcher = _Watcher(job)
         try:
+            config = job.experiment.config()
+            if change := _changed_data(config.data, job.digests):
+                return Outcome("waiting", change, stops_sweep=True)
             if (job.folder / CONFIG).exists():
-                result = resume(job.folder, [watcher], job.experiment.plugins())
+                result = resume(job.folder, [watcher], config.plugins)
             else:
                 destination = Destination(job.folder, "hydra.sweep.subdir")
-                result = train(job.experiment.config(), destination, [watcher])
+                result = train(config, destination, [watcher])
         except _Pruned:
             best = (min if job.direction == "minimize" else max)(watcher.curve.values())
             return Outcome("pruned", metrics={job.metric: best})
@@ -101,15 +116,24 @@ def run(job: Job) -> Outcome:
 
 
 def _failure(error: BaseException) -> Outcome:
-    has_no_room = isinstance(error, WriteError)
-    is_foreseen = has_no_room or isinstance(error, ConfigError | DivergedError | ChildProcessError)
+    is_passing = isinstance(error, WriteError | HeldError)
+    is_foreseen = is_passing or isinstance(error, ConfigError | DivergedError | ChildProcessError)
     cause = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
     log.error("error: %s", cause, exc_info=not is_foreseen)
-    return Outcome("failed", cause, interrupted=has_no_room, spoils_worker=not is_foreseen)
+    return Outcome("failed", cause, interrupted=is_passing, spoils_worker=not is_foreseen)
 
 
-def _inside(cwd: Path) -> Any:
-    return chdir(cwd) if cwd.is_dir() else nullcontext()
+def _changed_data(spec: dict[str, Any], digests: Path) -> str | None:
+    """Trials that learnt from different data could not be compared."""
+    now = fingerprints(spec, DataModule())
+    for key, path in data_files(spec).items():
+        kept = digests / sha256(bytes(path)).hexdigest()
+        if kept.exists() and kept.read_text() != now[key]:
+            return f"{key}: {path} has changed since the sweep began. Put it back as it was."
+        if path.exists() and not kept.exists():
+            with suppress(WriteError):  # another worker is writing the same
+                write_text(kept, now[key])
+    return None
 
 
 @contextmanager

@@ -2,6 +2,11 @@ import json
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams.hparams_plugin import HParamsPlugin
+from werkzeug.test import Client
 
 CELL = "model.layers.rnn.cell"
 
@@ -37,6 +42,27 @@ def test_failures_are_recorded_with_their_causes_and_the_others_go_on(cli, trial
     assert {step["act"] for step in journal()[before:]} == {"SIGTERM"}
     assert "1 of 7 trials failed" in cli("resume sweep --retry-failed").err
     assert all(trial["metrics"] == trials()[5]["metrics"] for trial in trials()[:5])
+
+
+def test_tensorboards_hparams_tab_has_every_varied_setting_and_the_real_scores(cli, trials):
+    cells = f"{CELL}={{type:gru}},{{type:lstm,forget_bias:2}}"
+    assert cli(f"train scripted.yaml -m {cells} trainer.gradient_clip_val=null,1").status == 0
+    events = EventMultiplexer().AddRunsFromDirectory("sweep").Reload()
+    plugin = HParamsPlugin(TBContext(data_provider=MultiplexerDataProvider(events, "sweep")))
+
+    def ask(route, **request):
+        return Client(plugin.get_plugin_apps()[route]).post(json=request).json
+
+    columns = ask("/experiment")["hparamInfos"]
+    varied = {f"{CELL}.type", f"{CELL}.forget_bias", "trainer.gradient_clip_val"}
+    assert {column["name"] for column in columns if column.get("differs")} == varied
+    rows = ask("/session_groups", allowedStatuses=["STATUS_SUCCESS"], sliceSize=9)["sessionGroups"]
+    for row, trial in zip(rows, trials(), strict=True):
+        assert row["hparams"][f"{CELL}.type"] in trial["overrides"][0]
+        scores = {
+            m["name"]["tag"].removeprefix("val_best/"): m["value"] for m in row["metricValues"]
+        }
+        assert scores == pytest.approx(trial["metrics"])
 
 
 def test_an_experiment_may_be_a_sweep_and_name_its_folders(cli, trials):

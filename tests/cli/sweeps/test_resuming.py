@@ -2,8 +2,10 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import optuna
 import pytest
 
+from rnnlab.run.sweep import read_sweep
 from rnnlab.run.sweep.shares import machine
 
 STORED = Path(__file__).parents[2] / "stored_sweeps"
@@ -82,6 +84,52 @@ def test_resume_runs_only_plugins_that_the_user_has_trained_with_or_names(cli, t
     assert refusal.status == 2 and "plugins=[" in refusal.err and not Path("journal").exists()
     assert "2 finished" in cli("resume sweep plugins=[scripted.py]").out
     assert "goes on as it began" in cli("resume sweep optimizer.lr=1").err
+
+
+def test_a_sweep_goes_on_from_any_folder_but_not_with_changed_data(cli, trials, monkeypatch):
+    assert cli("train scripted.yaml -m task.act=SIGTERM,fine").status == 1
+    Path("mended").touch()
+    text, home = Path("text.txt").read_text(), Path.cwd()
+    Path("text.txt").write_text(text.upper())
+    monkeypatch.chdir("sweep")
+    refusal = cli("resume .")
+    assert refusal.status == 2 and "text.txt has changed since the sweep began" in refusal.err
+    (home / "text.txt").write_text(text)
+    assert cli("resume .").status == 0 and trials(".")[0]["metrics"] == trials(".")[1]["metrics"]
+
+
+def test_a_sweep_of_format_0_is_read():
+    sweep = read_sweep(STORED / "format_0")
+    states = [(trial.state, trial.seed) for trial in sweep.trials]
+    assert states == [("failed", 0), ("failed", 1), ("finished", 0), ("finished", 1)]
+    assert sweep.best().settings == {"task.length": "4"}
+    assert sweep.best().score == pytest.approx((2.5575 + 2.5769) / 2, abs=1e-4)
+
+
+def test_a_search_of_format_1_goes_on(cli, trials):
+    shutil.copytree(STORED / "format_1", "sweep")
+    before = trials()
+    assert [trial["state"] for trial in before] == ["finished", "running"]
+    assert "3 finished" in cli("resume sweep").out
+    assert trials()[0] == before[0] and trials()[1]["overrides"] == before[1]["overrides"]
+    assert len(optuna.load_study(study_name="tiny", storage="sqlite:///sweep/study.db").trials) == 3
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("plan.json", '{"format_version": 2}', "upgrade rnnlab"),
+        ("plan.json", '{"format_version": 1', "plan.json: cannot be read"),
+        ("sweep.json", '[{"overrides"', "sweep.json: cannot be read"),
+        ("study.db", "not a database " * 99, "study.db: "),
+        ("clock.json", "[]", "clock.json: "),
+    ],
+)
+def test_a_damaged_or_newer_sweep_is_refused_with_the_reason(cli, file, text, message):
+    shutil.copytree(STORED / "format_1", "sweep")
+    Path("sweep", file).write_text(text)
+    outcome = cli("resume sweep")
+    assert outcome.status == 2 and message in outcome.err
 
 
 def test_resume_tells_a_run_from_a_sweep(cli):
