@@ -54,10 +54,7 @@ class Plan:
         """The plan for a command line, with the axes that the experiment itself gives."""
         files, cwd, name = Files(str(find_experiment(experiment))), Path.cwd(), uuid4().hex
         own = cls(files, words, cwd, name).first.value("hydra.sweeper.params") or {}
-        own_words = [
-            f"{key}={','.join(map(Transformer.str, values)) if isinstance(values, list) else values}"
-            for key, values in own.items()
-        ]
+        own_words = [f"{key}={_written(values)}" for key, values in own.items()]
         plan = cls(files, [*own_words, *words], cwd, name)
         plan._read_every_option()
         return plan
@@ -153,6 +150,10 @@ class Plan:
         for choices in product(*(axis.words() for axis in groups)):
             with suppress(ConfigError):  # which the point's own check reports
                 self.experiment(choices)
+
+
+def _written(values: Any) -> str:
+    return ",".join(map(Transformer.str, values)) if isinstance(values, list) else str(values)
 
 
 def is_always_sweep(experiment: str, words: Sequence[str]) -> bool:

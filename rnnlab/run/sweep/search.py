@@ -24,14 +24,14 @@ class Search:
     metric: str = "val/loss"
     direction: Direction | None = None
     prune: bool = False
-    startup: int = 3
+    leaders: int = 3
     warmup: int = 0
     seed: int = 0
     storage: str | None = None
     study: str | None = None
 
     def __post_init__(self) -> None:
-        for key, least in {"trials": 1, "seconds": 0, "startup": 1, "warmup": 0, "seed": 0}.items():
+        for key, least in {"trials": 1, "seconds": 0, "leaders": 1, "warmup": 0, "seed": 0}.items():
             if (value := getattr(self, key)) is not None and not value >= least:
                 raise ConfigError(f"search.{key}: must be at least {least}, got {value}")
         if not self.metric.startswith("val/"):

@@ -17,7 +17,7 @@ def study_in(file):
 
 def test_a_search_prunes_by_validation_and_judges_points_on_the_mean_of_seeds(cli, trials, journal):
     outcome = cli(
-        f"train scripted.yaml -m search=random {RATES} seed=0,1 search.trials=6 search.startup=2 "
+        f"train scripted.yaml -m search=random {RATES} seed=0,1 search.trials=6 search.leaders=2 "
         "trainer.val_check_interval=1 search.metric=val/perplexity data.test=text.txt"
     )
     assert outcome.status == 0 and len(trials()) == 12
@@ -31,7 +31,7 @@ def test_a_search_prunes_by_validation_and_judges_points_on_the_mean_of_seeds(cl
         steps += len(curve)
         if first["state"] == "pruned":
             worse_than = sum(min(other[: len(curve)]) < min(curve) for other in curves)
-            assert len(curve) < 4 and len(curves) >= 2 and worse_than >= len(curves) / 2
+            assert len(curve) < 4 and worse_than >= 2
             assert stored.state.name == "PRUNED" and second["folder"] is None
         else:
             scores = [trial["metrics"]["val/perplexity"] for trial in (first, second)]
