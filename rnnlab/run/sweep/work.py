@@ -20,7 +20,7 @@ from rnnlab.registry import ConfigError, suggest
 from rnnlab.run.assemble import prepare
 from rnnlab.run.checkpoint import DivergedError
 from rnnlab.run.evaluate import score
-from rnnlab.run.fingerprint import data_files, fingerprints
+from rnnlab.run.fingerprint import data_files, fingerprints, is_stream
 from rnnlab.run.folder import (
     CONFIG,
     Destination,
@@ -76,6 +76,9 @@ def check(job: Check) -> Outcome:
     try:
         with lightning():
             config = job.experiment.config()
+            for key, path in data_files(config.data).items():
+                if is_stream(path):
+                    raise ConfigError(f"{key}: {path} is a pipe, which only one trial could read")
             task, data = prepare(config)
             if job.is_local:
                 make_trainer(config.trainer)

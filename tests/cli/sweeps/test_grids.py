@@ -83,6 +83,7 @@ def test_an_experiment_may_be_a_sweep_and_name_its_folders(cli, trials):
     [
         ("-m seed=0,1 optimizer.rl=1", "optimizer.rl: unknown key"),
         ("-m seed=0,1 trainer.max_step=1", "Did you mean 'max_steps'"),
+        ("-m seed=0,1 data.train=/dev/null", "only one trial could read"),
         ("-m optimizer.lr=interval(0,1)", "add search=tpe"),
         ("-m seed=range(1000) optimizer.lr=range(1000)", "limit is 100,000"),
         ("-m seed=range(10000000000)", "from 1 to 100,000"),
