@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.fused import FusedLoop
 from rnnlab.compiler.layout import Layout
+from rnnlab.compiler.routine_cpu import CpuRoutine
 from rnnlab.kernels.cpu.launch import Launch
 from rnnlab.kernels.cpu.matvec import describe_matrix, matvec_routine
 
@@ -26,7 +27,8 @@ class Binding:
     def __init__(
         self, loop: FusedLoop, batch: int, fixed: Mapping[int, Tensor], given: Mapping[int, int]
     ) -> None:
-        source, buffers, like = loop.inference.source, loop.programs.inputs, loop.inference.numbers
+        routine = cast(CpuRoutine, loop.inference)
+        source, buffers, like = routine.source, loop.programs.inputs, routine.numbers
         if not all(i in fixed for i, _ in source.weights):
             raise CompileError("a product's matrix is part of the state")
         matrices = [describe_matrix(fixed[i]) for i, _ in source.weights]
@@ -37,7 +39,7 @@ class Binding:
         leading: list[Any] = [1, matvec_routine(loop.dtype), Layout(1, batch).table(1), like]
         leading += matrices
         arguments = leading + [vectors.get(buffer, like) for buffer in source.buffers]
-        self._launch = loop.inference.kernel.prepare(*arguments)
+        self._launch = routine.kernel.prepare(*arguments)
         self._kept_alive = arguments, fixed
 
         # The buffers that `like` stands in for above are those of a call, its results, and scratch.
@@ -45,7 +47,7 @@ class Binding:
         self._given = [
             (slots.pop(buffers[i]), at) for i, at in given.items() if buffers[i] in slots
         ]
-        results = [following for _, following in loop.inference.swaps] + loop.programs.outputs
+        results = [following for _, following in routine.program.swaps] + loop.programs.outputs
         self._result_slots = [slots.pop(buffer) for buffer in results]
         self._scratch = {slot: like.new_empty(batch, b.width) for b, slot in slots.items()}
         self._templates = [like.new_empty(batch, *shape) for _, shape, _ in loop.results]

@@ -21,6 +21,8 @@ _TITLES = {
 
 def describe(plan: Any, skipping: bool) -> Explanation:
     lines = ["padded steps are skipped"] if skipping else []
+    if narrow := plan.trace.target.narrow:
+        lines.append(f"products may take {narrow}; states and sums stay in float32")
     for kind, group in groupby(plan.stages, key=lambda stage: stage.kind):
         stages = list(group)
         if kind is Kind.LOOP:
@@ -32,12 +34,13 @@ def describe(plan: Any, skipping: bool) -> Explanation:
     source = "\n\n".join(kernel.source for kernel in plan.kernels.values())
     if plan.obstacles:
         return Explanation("hoisted", "; ".join(plan.obstacles.values()), tuple(lines), source)
-    return Explanation("compiled", "every loop runs as generated CPU code", tuple(lines), source)
+    code = "Triton" if plan.trace.target.is_gpu else "CPU"
+    return Explanation("compiled", f"every loop runs as generated {code} code", tuple(lines), source)
 
 
 def _describe_loop(plan: Any, loop: Stage) -> str:
     states = ", ".join("x".join(map(str, spec(state).shape[1:])) or "1" for state in loop.carries)
-    where = "one kernel" if loop in plan.kernels else "in PyTorch"
+    where = plan.kernels[loop].way if loop in plan.kernels else "in PyTorch"
     return f"loop, {where}, state {states}: {_summarise(loop.nodes)}"
 
 

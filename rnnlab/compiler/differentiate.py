@@ -93,7 +93,11 @@ def differentiate(
         for node in loop.nodes:
             if node.op == "call_function":
                 recorder.find_origin = partial(node.meta.__getitem__, "origin")
-                tensors[node] = apply(node, tensors)
+                try:
+                    tensors[node] = apply(node, tensors)
+                except NotImplementedError:  # It exists only on a GPU.
+                    what = name_of(node.target)
+                    raise CompileError(f"{what} has no kernel ({node.meta['origin']})") from None
                 origins[getattr(tensors[node], "grad_fn", None)] = node.meta["origin"]
                 if node in products and node.args[1] in needs_grad:
                     tensors[node].requires_grad_()
@@ -163,6 +167,8 @@ def _kernel_dtype(loop: Stage, inputs: list[Node]) -> torch.dtype:
             raise CompileError(
                 f"a {name_of(node.target)} depends on the state ({node.meta['origin']})"
             )
+        if "device" in node.kwargs:
+            raise CompileError(f"a value moves between devices ({node.meta['origin']})")
     dtypes = {spec(state).dtype for state in loop.carries} - {torch.bool}
     if not dtypes:  # Flags alone are carried.
         dtypes = {spec(n).dtype for n in (*inputs, *loop.outputs)} - {torch.bool} or {torch.float32}

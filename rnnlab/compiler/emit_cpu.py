@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from rnnlab.compiler.passes import Pass, Phase, Product, StepOrder
 from rnnlab.compiler.program import Buffer, Extent, Place, Program
-from rnnlab.compiler.values import Op, Value, Weight
+from rnnlab.compiler.values import Op, Value, Weight, is_literal
 
 _HEADER = """from math import inf
 
@@ -19,8 +19,6 @@ from rnnlab.kernels.cpu.vector import *
 
 """
 
-# Any other number is an argument, so that annealing a cell's attribute compiles nothing new.
-_LITERALS = (0, 1, -1, -math.inf)
 _REDUCTIONS = {
     "sum": (0, "{0} + {1}", "sum_of_lanes({0})"),
     "max": (-math.inf, "maximum({0}, {1})", "max_of_lanes({0})"),
@@ -84,7 +82,7 @@ class _Emitter:
         numbers: list[float] = []
         body = []
         for name, number in self.constants.values():
-            literal = number in _LITERALS
+            literal = is_literal(number)
             origin = f"real({number})" if literal else f"numbers[{len(numbers)}]"
             body.append(f"{name} = broadcast({origin})")
             numbers += [] if literal else [number]

@@ -1,7 +1,8 @@
-"""Runs one loop as generated CPU code, forward and backward, inside autograd."""
+"""Runs one loop as generated code, forward and backward, inside autograd."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -9,17 +10,17 @@ from torch import Tensor
 from torch.fx import Node
 
 from rnnlab.compiler.differentiate import differentiate
-from rnnlab.compiler.emit_cpu import emit
-from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
+from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE, CompileError
 from rnnlab.compiler.graph import spec
 from rnnlab.compiler.layout import Layout
-from rnnlab.compiler.partition import partition
+from rnnlab.compiler.operations import aten
+from rnnlab.compiler.partition import narrow_products, partition
 from rnnlab.compiler.product import weight_gradient
 from rnnlab.compiler.program import Buffer, Extent, Program
+from rnnlab.compiler.routine import Routine
+from rnnlab.compiler.routine_cpu import CpuRoutine
 from rnnlab.compiler.schedule import Stage
-from rnnlab.kernels.cpu.launch import Kernel, dtype_name, threads_for
-from rnnlab.kernels.cpu.machine import VECTOR_BYTES
-from rnnlab.kernels.cpu.matmul import multiply_routine, pack
+from rnnlab.compiler.target import Target
 from rnnlab.kernels.memory import empty_large
 
 
@@ -48,30 +49,70 @@ class FusedLoop:
     """The kernels of one loop. They serve any length and any batch size."""
 
     def __init__(
-        self, loop: Stage, batch: int, needs_grad: Collection[Node], per_row: Collection[Node]
+        self,
+        loop: Stage,
+        batch: int,
+        target: Target,
+        needs_grad: Collection[Node],
+        per_row: Collection[Node],
     ) -> None:
         body = differentiate(loop, batch, needs_grad, per_row)
-        self.dtype = body.dtype
+        self.dtype, self.target = body.dtype, target
         self.states = len(loop.carries)
         self.boundary = boundary(loop, per_row)
         extents = [extent for extent, _, _ in self.boundary]
         self.results = self.boundary[: self.states] + self.boundary[len(body.inputs) :]
         self.differentiable = [grad is not None for grad in body.result_grads]
         self.programs = partition(body, extents, self.states)
-        self.inference = _Routine(self.programs.inference, self.dtype)
-        self.training = _Routine(self.programs.training, self.dtype)
-        self.backward = _Routine(self.programs.backward, self.dtype)
+        self._dtypes = [self.dtype] * len(body.inputs)
+        if target.is_gpu and target.narrow and self.dtype == torch.float32:
+            products = [n for n in loop.sequences if n.target is aten.mm.default]
+            narrow_products(self.programs, narrow := list(map(loop.inputs.index, products)))
+            self._dtypes = [target.narrow if i in narrow else d for i, d in enumerate(self._dtypes)]
+        # Making them now shows any obstacle while there is still a choice.
+        self.routines = (
+            {"forward": self.training, "backward": self.backward}
+            if any(self.differentiable)
+            else {"forward": self.inference}
+        )
+
+    @cached_property
+    def inference(self) -> Routine:
+        return self._routine(self.programs.inference)
+
+    @cached_property
+    def training(self) -> Routine:
+        return self._routine(self.programs.training)
+
+    @cached_property
+    def backward(self) -> Routine:
+        return self._routine(self.programs.backward)
+
+    def _routine(self, program: Program) -> Routine:
+        if not self.target.is_gpu:
+            return CpuRoutine(program, self.dtype, self.target)
+        if find_spec("triton") is None:
+            raise CompileError("Triton is not installed")
+        from rnnlab.compiler.gpu.routines import gpu_routine
+
+        return gpu_routine(program, self.dtype, self.target)
 
     @property
     def source(self) -> str:
-        routines = [self.training, self.backward] if any(self.differentiable) else [self.inference]
-        return "\n\n".join(routine.source.text for routine in routines)
+        return "\n\n".join(routine.text for routine in self.routines.values())
+
+    @property
+    def way(self) -> str:
+        ways = {routine.way for routine in self.routines.values()}
+        each = (f"{name} {routine.way}" for name, routine in self.routines.items())
+        return ways.pop() if len(ways) == 1 else " and ".join(each)
 
     def __call__(self, layout: Layout, inputs: Sequence[Tensor]) -> list[Tensor]:
         """From the states, sequences and constants to the final states and the output sequences."""
+        device = self.target.device  # A step on a GPU may read a scalar that lies on the CPU.
         inputs = [
-            (layout.sort_rows(tensor) if extent is Extent.ROWS else tensor).to(self.dtype)
-            for tensor, (extent, _, _) in zip(inputs, self.boundary, strict=False)
+            (layout.sort_rows(x) if extent is Extent.ROWS else x).to(device, dtype, True)
+            for x, dtype, (extent, _, _) in zip(inputs, self._dtypes, self.boundary, strict=False)
         ]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             results = _Differentiable.apply(self, layout, *inputs)
@@ -83,59 +124,16 @@ class FusedLoop:
         ]
 
     def run_forward(
-        self, routine: "_Routine", layout: Layout, inputs: Sequence[Tensor]
+        self, routine: Routine, layout: Layout, inputs: Sequence[Tensor]
     ) -> tuple[list[Tensor], dict[Buffer, Tensor]]:
         memory = {buffer: inputs[i] for i, buffer in self.programs.inputs.items()}
         shapes = [shape for _, shape, _ in self.results[self.states :]]
         outputs = [empty_large((*layout.shape, *shape), inputs[0]) for shape in shapes]
         memory.update(zip(self.programs.outputs, outputs, strict=True))
-        routine(layout, memory, dict(enumerate(inputs)))
+        states = routine(layout, memory, dict(enumerate(inputs)))
         for output in outputs if layout.has_copies else ():
             output.flatten(0, 1)[layout.used :] = output[0, 0]
-        states = [layout.last_written(memory[a], memory[b]) for a, b in routine.swaps]
         return states + outputs, memory
-
-
-class _Routine:
-    """One program: its source, its kernel, and the buffers that a call must supply or allocate."""
-
-    def __init__(self, program: Program, dtype: torch.dtype) -> None:
-        self.swaps = program.swaps
-        self.sums = {store.place.buffer for store in program.stores if store.add}
-        self.source = emit(program, dtype_name(dtype), VECTOR_BYTES // dtype.itemsize)
-        self.numbers = torch.tensor(self.source.numbers, dtype=dtype, device="cpu")
-        self.kernel = Kernel(self.source.text, self.source.name)
-
-    def __call__(
-        self, layout: Layout, memory: dict[Buffer, Tensor], weights: Mapping[int, Tensor]
-    ) -> None:
-        """Adds the buffers that `memory` lacks, and runs."""
-        for pair in self.swaps:  # A short row's backward pass may start from either buffer.
-            start = memory[pair[0]]
-            memory.update({b: start.clone(memory_format=torch.contiguous_format) for b in pair})
-        rows = {
-            Extent.SEQUENCE: math.prod(layout.shape),
-            Extent.ROWS: layout.batch,
-            Extent.SHARED: 1,
-        }
-        for buffer in self.source.buffers:
-            size = rows[buffer.extent], buffer.width
-            if buffer not in memory:
-                memory[buffer] = empty_large(size, self.numbers)
-                if buffer in self.sums:
-                    memory[buffer].zero_()
-                elif layout.has_copies and buffer.extent is Extent.SEQUENCE:
-                    memory[buffer][layout.used :] = 0
-            elif memory[buffer].numel() != size[0] * size[1]:
-                raise RuntimeError(f"{buffer.name} has {memory[buffer].numel()} values, not {size}")
-            else:
-                memory[buffer] = memory[buffer].resolve_neg().contiguous()
-        panels = [pack(weights[i].t() if flip else weights[i]) for i, flip in self.source.weights]
-        threads = threads_for(layout.used * self.source.work, at_most=layout.batch)
-        table = layout.table(threads)
-        fixed: list[Any] = [layout.steps, multiply_routine(self.numbers.dtype), table, self.numbers]
-        buffers = (memory[buffer] for buffer in self.source.buffers)
-        self.kernel(*fixed, *panels, *buffers, threads=threads, parts=len(table))
 
 
 class _Differentiable(torch.autograd.Function):
@@ -143,9 +141,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, loop: FusedLoop, layout: Layout, *inputs: Tensor) -> tuple[Tensor, ...]:
         results, memory = loop.run_forward(loop.training, layout, inputs)
         ctx.loop, ctx.layout = loop, layout
-        ctx.buffers = [
-            b for b in (*loop.backward.source.buffers, loop.programs.saved) if b in memory
-        ]
+        ctx.buffers = [b for b in (*loop.backward.buffers, loop.programs.saved) if b in memory]
         ctx.weights = [i for i in range(len(inputs)) if i not in loop.programs.inputs]
         ctx.shapes = [tensor.shape for tensor in inputs]
         ctx.save_for_backward(*(memory[b] for b in ctx.buffers), *(inputs[i] for i in ctx.weights))
@@ -162,17 +158,14 @@ class _Differentiable(torch.autograd.Function):
         memory = dict(zip(ctx.buffers, saved, strict=False))
         weights = dict(zip(ctx.weights, saved[len(ctx.buffers) :], strict=True))
         memory.update({b: grads[i].to(loop.dtype) for i, b in programs.result_grads.items()})
-        loop.backward(ctx.layout, memory, weights)
-        found = {
-            i: memory[pair[ctx.layout.steps % 2]] for i, pair in enumerate(loop.backward.swaps)
-        }
+        found = dict(enumerate(loop.backward(ctx.layout, memory, weights)))
         for i, buffer in programs.input_grads.items():
             shared = programs.inputs[i].extent is Extent.SHARED
             found[i] = (memory[buffer].sum(0) if shared else memory[buffer]).view(ctx.shapes[i])
-        for i, columns, buffer in programs.weight_grads:
+        for i, operand, buffer, columns in programs.weight_grads:
             if ctx.needs_input_grad[2 + i]:
                 grad = weight_gradient(
-                    memory[programs.saved][:, columns], memory[buffer], weights[i]
+                    memory[programs.saved][:, operand], memory[buffer][:, columns], weights[i]
                 )
                 found[i] = found[i] + grad if i in found else grad
         return None, None, *(found.get(i) for i in range(len(ctx.shapes)))

@@ -13,6 +13,7 @@ from torch.utils._pytree import TreeSpec
 
 from rnnlab.compiler.noise import seeded_uniform
 from rnnlab.compiler.operations import aten, draw, family, is_random
+from rnnlab.compiler.target import Target
 
 _SIZED = {
     aten.reshape,
@@ -41,6 +42,7 @@ class Trace:
 
     graph: Graph
     batch: int
+    target: Target
     arguments: list[Node]
     """The sequences, the states and then the constants of the call."""
     sequences: list[Node]

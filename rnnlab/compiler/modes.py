@@ -7,8 +7,6 @@ from torch.nn.modules import module as hooks
 
 
 def active_mode() -> str | None:
-    if torch.is_autocast_enabled("cpu"):
-        return "autocast"
     if torch._C._are_functorch_transforms_active():
         return "a torch.func transform"
     if forward_ad._current_level >= 0:

@@ -96,6 +96,7 @@ MOVEMENTS = {
 
 _ROW_STATISTICS = {
     *REDUCTIONS,
+    aten._fused_rms_norm,
     aten._log_softmax,
     aten._softmax,
     aten.linalg_vector_norm,
@@ -111,12 +112,13 @@ def draw(
     size: Sequence[int],
     stride: Sequence[int],
     dtype: torch.dtype,
+    device: torch.device,
     /,
     *args: Any,
     **kwargs: Any,
-) -> Tensor:
+) -> Any:
     """A random operation that takes only the shape of its first argument, as `rand_like` does."""
-    return operation(torch.empty_strided(size, stride, dtype=dtype, device="cpu"), *args, **kwargs)
+    return operation(torch.empty_strided(size, stride, dtype=dtype, device=device), *args, **kwargs)
 
 
 def family(target: Any) -> Any:

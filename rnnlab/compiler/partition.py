@@ -1,5 +1,6 @@
 """Divides a body into a forward and a backward program, and chooses what passes between them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import networkx as nx
@@ -21,8 +22,16 @@ class Programs:
     saved: Buffer = field(default_factory=lambda: Buffer("saved", Extent.SEQUENCE))
     result_grads: dict[int, Buffer] = field(default_factory=dict)
     input_grads: dict[int, Buffer] = field(default_factory=dict)
-    weight_grads: list[tuple[int, slice, Buffer]] = field(default_factory=list)
-    """`(input, columns of saved, gradient of the product)`."""
+    weight_grads: list[tuple[int, slice, Buffer, slice]] = field(default_factory=list)
+    """`(input, columns of saved, and the buffer and columns of the product's gradient)`."""
+
+
+def narrow_products(programs: Programs, inputs: Collection[int]) -> None:
+    """Gives 16 bits to those `inputs`, to their gradients, and to the gradients of products."""
+    wide = {buffer for i, buffer in programs.input_grads.items() if i not in inputs}
+    narrow = [b for i, b in (*programs.inputs.items(), *programs.input_grads.items()) if i in inputs]
+    for buffer in (*narrow, *(buffer for _, _, buffer, _ in programs.weight_grads)):
+        buffer.narrow = buffer not in wide
 
 
 def partition(body: Body, extents: list[Extent], states: int) -> Programs:
@@ -80,8 +89,15 @@ def _store_gradients(programs: Programs, body: Body, extents: list[Extent], stat
         if operand not in operands:
             operands[operand] = _save(programs, operand)
         columns = slice(operands[operand].offset, operands[operand].offset + width_of(operand))
-        buffer = buffer_for(grad, f"grad_product{n}", Extent.SEQUENCE)
-        programs.weight_grads.append((i, columns, buffer))
+        stored = (
+            (buffer, slice(offset, offset + width_of(grad)))
+            for (row, extent), buffer in known.items()
+            for start, (offset, _) in enumerate(with_offsets(row))
+            if extent is Extent.SEQUENCE and row[start : start + len(grad)] == grad
+        )
+        found = next(stored, None)
+        found = found or (buffer_for(grad, f"grad_product{n}", Extent.SEQUENCE), slice(None))
+        programs.weight_grads.append((i, columns, *found))
 
 
 def _save(programs: Programs, row: Row) -> Place:

@@ -9,12 +9,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.program import Buffer, Extent, Place, Program, Store
-from rnnlab.compiler.values import Op, Piece, Row, Value, Weight, needed_for, width_of, with_offsets
-
-# Compile time grows with the number of values.
-MAX_VALUES = 1000
+from rnnlab.compiler.values import Op, Piece, Row, Value, Weight, width_of, with_offsets
 
 
 class Product(NamedTuple):
@@ -45,9 +41,7 @@ class StepOrder:
         self.scratch = Buffer("scratch", Extent.ROWS)
         self._places = dict(program.given)
         self._stores = list(program.stores)
-        self.values = needed_for((store.piece.value for store in program.stores), program.given)
-        if len(self.values) > MAX_VALUES:
-            raise CompileError(f"the loop's body has more than {MAX_VALUES} operations")
+        self.values = program.values()
         products = [v for v in self.values if v.op is Op.PRODUCT and v not in program.given]
 
         opens: dict[Value, int] = {}  # The first phase in which a value can exist.

@@ -36,6 +36,7 @@ class Plan:
         if self._twin is None:
             self._fuse()
         self._outputs = trace.outputs
+        self._in_kernels = {node for loop in self.kernels for node in loop.nodes}
         last_use = {node: stage for stage in self.stages for node in stage.sequences}
         self._spent = {
             stage: [n for n, last in last_use.items() if last is stage and n not in self._outputs]
@@ -58,7 +59,9 @@ class Plan:
             for loop in self._loops():
                 try:
                     with own_autograd():
-                        self.kernels[loop] = FusedLoop(loop, trace.batch, needs_grad, self.per_row)
+                        self.kernels[loop] = FusedLoop(
+                            loop, trace.batch, trace.target, needs_grad, self.per_row
+                        )
                 except CompileError as error:
                     self.obstacles[loop] = str(error)
             # The obstacle may be something that the loop absorbed, so try it again without.
@@ -112,6 +115,9 @@ class Plan:
 
     def run(self, call: Call, mask: Tensor | None = None) -> tuple[Any, Any]:
         """The outputs and final state. A `mask`, if `skips_padding`, says which steps to take."""
+        if call.target.narrow and torch.is_autocast_enabled(kind := call.target.device.type):
+            with torch.autocast(kind, enabled=False):
+                return self.run(call, mask)
         steps = len(call.sequences[0])
         layout = Layout(steps, call.batch) if mask is None or mask.all() else PackedLayout(mask)
         # A varying node has its values at all steps here; any other has its one value.
@@ -167,7 +173,9 @@ class Plan:
         if node.target is operator.getitem:
             return apply(node, values)
         if node.target is aten.mm.default and node.args[1] not in self.varying:
-            return multiply_steps(*(values[source] for source in sources))
+            sequence, weight = (values[source] for source in sources)
+            product = multiply_steps(sequence, weight, self.trace.target.narrow)
+            return product if self._in_kernels.issuperset(node.users) else product.to(weight.dtype)
         moved = self.per_row if isinstance(layout, PackedLayout) else ()
         mapped = [source for source in sources if source in self.varying or source in moved]
 

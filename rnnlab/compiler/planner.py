@@ -14,6 +14,7 @@ from rnnlab.compiler.plan import Plan
 from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.rewrite import expose_products, merge_products, split_products
 from rnnlab.compiler.single_step import StepKernel, Stepper
+from rnnlab.compiler.target import Target
 from rnnlab.compiler.trace import Call, trace_step
 from rnnlab.compiler.watch import Watch
 
@@ -32,12 +33,13 @@ class Planner:
         self._watch: Watch | None = None
 
     def call(
-        self, step: Step, module: nn.Module, sequences: Any, state: Any, constants: Any
+        self, step: Step, module: nn.Module, target: Target, arguments: tuple[Any, Any, Any]
     ) -> Call:
+        """`arguments` are the sequences, the state and the constants."""
         watch = self._watch
         if watch is None or watch.root is not module or not watch.holds():
             self._watch = watch = Watch(module)
-        return Call.of(step, watch, sequences, state, constants)
+        return Call.of(step, watch, target, arguments)
 
     def plan(self, call: Call) -> Plan:
         """Raises `CompileError` if the step cannot be traced."""

@@ -8,20 +8,24 @@ from torch import Tensor
 from rnnlab.kernels.cpu.matmul import matmul
 
 
-def multiply_steps(sequence: Tensor, weight: Tensor) -> Tensor:
-    """`[time, rows, depth] @ [depth, width]`, as one product."""
-    multiply = torch.mm if weight.is_complex() else _multiply
-    return multiply(sequence.flatten(0, 1), weight).unflatten(0, sequence.shape[:2])
+def multiply_steps(sequence: Tensor, weight: Tensor, narrow: torch.dtype | None) -> Tensor:
+    """`[time, rows, depth] @ [depth, width]`, as one product; in `narrow`, if it is of float32."""
+    if narrow and weight.dtype == torch.float32:
+        sequence, weight = sequence.to(narrow), weight.to(narrow)
+    return _multiply(sequence.flatten(0, 1), weight).unflatten(0, sequence.shape[:2])
 
 
 def weight_gradient(operand: Tensor, grad: Tensor, weight: Tensor) -> Tensor:
     """`operand.T @ grad`, laid out as `weight` is, so that autograd has no copy to make."""
-    if weight.stride(0) == 1:
-        return _multiply(grad.t(), operand).t()
-    return _multiply(operand.t(), grad)
+    operand = operand.to(grad.dtype)
+    by_columns = weight.stride(0) == 1
+    total = _multiply(grad.t(), operand).t() if by_columns else _multiply(operand.t(), grad)
+    return total.to(weight.dtype)
 
 
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_cpu or a.dtype not in (torch.float32, torch.float64):
+        return torch.mm(a, b)
     return _Product.apply(a, b) if torch.is_grad_enabled() else matmul(a, b)
 
 

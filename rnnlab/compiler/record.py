@@ -115,6 +115,8 @@ class Recorder(TorchDispatchMode):
         if func is aten.addmm.default and not kwargs:
             with self:
                 return aten.mm(args[1], args[2]) + args[0]
+        if kind is aten.native_dropout and args[2] is not False and not self._simplify:
+            return self._dropout(*args)
         handled = kind in _FILLS or kind in _EMPTIES or kind in _COPIES or func in _RESHAPES
         if not self._simplify or handled or kind is aten.lift_fresh:
             return NotImplemented
@@ -146,16 +148,29 @@ class Recorder(TorchDispatchMode):
         if kind in _COPIES:
             return self._argument(args[0])
         if kind in _FILLS or func in _FILLS or kind in _EMPTIES:
-            value = 0 if kind in _EMPTIES or not result.numel() else result.flatten()[0].item()
+            value = _fill_value(func, args, result.dtype)
             options = {"dtype": result.dtype, "device": result.device}
             return self._add(aten.full.default, (list(result.shape), value), options)
         if func in _RESHAPES:
             return self._add(aten.reshape.default, (args[0], list(result.shape)))
         overwrites = func._schema.is_mutable or func is aten.bernoulli.p
         if is_random(func) and (overwrites or name_of(func).endswith("_like")):
-            template = list(result.shape), list(result.stride()), args[0].dtype
-            return self._add(draw, (func, *template, *args[1:]), kwargs)
+            return self._draw(func, result, args, kwargs)
+        if kind is aten._to_copy and result.device == args[0].device:
+            kwargs = {"dtype": result.dtype}
         return self._add(func, args, kwargs)
+
+    def _draw(self, func: Any, like: Tensor, args: Any, kwargs: Any = None) -> Node:
+        template = list(like.shape), list(like.stride()), args[0].dtype, args[0].device
+        return self._add(draw, (func, *template, *args[1:]), kwargs)
+
+    def _dropout(self, x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+        """A GPU's dropout is one operation. Its mask needs no `x`, and so can leave the loop."""
+        arguments = x, p, train
+        _, mask = results = aten.native_dropout(*arguments)
+        self._bind(results, self._draw(aten.native_dropout.default, mask, arguments))
+        with self:
+            return x * mask * (1 / (1 - p) if p < 1 else 0), mask
 
     def _record_write(self, func: Any, args: Any, kwargs: Any) -> Tensor:
         """Records `x.add_(y)` as `x = x + y`."""
@@ -238,6 +253,13 @@ def own_autograd(grad: bool = True) -> Iterator[None]:
     keep = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
     with torch.inference_mode(False), torch.set_grad_enabled(grad), keep:
         yield
+
+
+def _fill_value(func: Any, args: Any, dtype: torch.dtype) -> Any:
+    """From the arguments, since reading it from a GPU would wait for that."""
+    name = name_of(func)
+    value = 0 if "zero" in name or "empty" in name else 1 if "ones" in name else args[-1]
+    return torch.full((), value, dtype=dtype, device="cpu").item()
 
 
 def _storage(tensor: Tensor) -> int:

@@ -31,7 +31,7 @@ def expose_products(trace: Trace) -> None:
             ):
                 _replace(node, _product_by_head(node))
             elif node.target is aten.cumsum.default and _along_rows(node):
-                _replace(node, _triangular_product(node))
+                _replace(node, _triangular_product(node, trace.target.device))
 
 
 def _transposed_product(node: Node) -> Node:
@@ -74,10 +74,10 @@ def _along_rows(cumsum: Node) -> bool:
     )
 
 
-def _triangular_product(node: Node) -> Node:
+def _triangular_product(node: Node, device: torch.device) -> Node:
     square = (spec(node).shape[1],) * 2
     ones = _add(node, aten.full.default, (list(square), 1), square)
-    ones.kwargs = {"dtype": spec(node).dtype, "device": torch.device("cpu")}
+    ones.kwargs = {"dtype": spec(node).dtype, "device": device}
     weight = _add(node, aten.triu.default, (ones,), square)
     return _add(node, aten.mm.default, (node.args[0], weight), spec(node).shape)
 

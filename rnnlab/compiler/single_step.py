@@ -6,7 +6,7 @@ rows, every PyTorch call would cost as much as the arithmetic.
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.explanation import Explanation
 from rnnlab.compiler.fused import FusedLoop
 from rnnlab.compiler.graph import Trace, input_values, run_nodes
+from rnnlab.compiler.routine_cpu import CpuRoutine
 from rnnlab.compiler.schedule import whole_step
 from rnnlab.compiler.trace import Call
 from rnnlab.compiler.watch import Watch
@@ -40,8 +41,8 @@ class StepKernel:
                 self._views.append(node)
                 fixed.add(node)
         self._stage = whole_step(trace, outside=self._views)
-        self._loop = FusedLoop(self._stage, trace.batch, needs_grad=(), per_row=trace.arguments)
-        if self._loop.inference.source.work * trace.batch > MAX_WORK:
+        self._loop = FusedLoop(self._stage, trace.batch, trace.target, (), trace.arguments)
+        if cast(CpuRoutine, self._loop.inference).source.work * trace.batch > MAX_WORK:
             raise CompileError("the step is large enough for PyTorch")
         self._bound_to: list[Any] | None = None
 

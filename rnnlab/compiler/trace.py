@@ -15,6 +15,7 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.graph import Trace
 from rnnlab.compiler.operations import is_random
 from rnnlab.compiler.record import Recorder, own_autograd
+from rnnlab.compiler.target import Target, idle_autocast, switched_autocast
 from rnnlab.compiler.watch import Watch, describe, without_side_effects
 
 
@@ -28,17 +29,20 @@ class Call:
     constants: list[Tensor]
     structures: tuple[TreeSpec, ...]
     watch: Watch
+    target: Target
 
     @classmethod
-    def of(cls, step: Step, watch: Watch, sequences: Any, state: Any, constants: Any) -> "Call":
-        leaves, structures = zip(*map(tree_flatten, (sequences, state, constants)), strict=True)
+    def of(cls, step: Step, watch: Watch, target: Target, arguments: tuple[Any, ...]) -> "Call":
+        leaves, structures = zip(*map(tree_flatten, arguments), strict=True)
         batch = leaves[0][0].shape[1]
         for leaf in leaves[1] + leaves[2]:
             if not isinstance(leaf, Tensor) or leaf.shape[:1] != (batch,):
                 raise CompileError("its state holds something other than batch-first tensors")
         if not batch:
             raise CompileError("the batch is empty")
-        return cls(step, leaves[0], leaves[1], leaves[2], structures, watch)
+        if target.narrow:
+            leaves = tuple([t.float() if t.dtype == target.narrow else t for t in g] for g in leaves)
+        return cls(step, leaves[0], leaves[1], leaves[2], structures, watch, target)
 
     @property
     def batch(self) -> int:
@@ -55,10 +59,10 @@ class Call:
     def key(self) -> tuple[Any, ...]:
         """All that a trace depends on, but for the batch size and the watch's own key."""
         steps = [(shape[2:], *rest) for shape, *rest in map(describe, self.sequences)]
-        states = [(shape[1:], dtype) for shape, dtype, _ in map(describe, self.states)]
+        states = [(shape[1:], *kind) for shape, *kind, _ in map(describe, self.states)]
         constants = [(shape[1:], *rest) for shape, *rest in map(describe, self.constants)]
         modes = torch.is_grad_enabled(), torch.get_default_dtype()
-        return self.structures, modes, *steps, *states, *constants
+        return self.structures, self.target, modes, *steps, *states, *constants
 
 
 def trace_step(call: Call, batch: int) -> Trace:
@@ -66,7 +70,7 @@ def trace_step(call: Call, batch: int) -> Trace:
     with own_autograd(torch.is_grad_enabled()):
         recorder = Recorder()
         try:
-            with without_side_effects(call.watch.root):
+            with without_side_effects(call.watch.root, call.target.device):
                 return _record_step(call, batch, recorder)
         except CompileError:
             raise
@@ -89,7 +93,7 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
         recorder.add_input(tensor, position=position, requires_grad=tensor.requires_grad)
         for position, tensor in enumerate([*groups[0], *groups[1], *groups[2], *call.watch.tensors])
     ]
-    with _EscapeGuard(recorder), recorder:
+    with idle_autocast(call.target), _EscapeGuard(recorder, call.target), recorder:
         output, state = call.step(*map(TreeSpec.unflatten, call.structures, groups))
     if recorder.refusal:
         raise recorder.refusal
@@ -105,7 +109,7 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or is_random(node.target))
     count = len(call.sequences)
     arguments, states = inputs[: len(call.arguments)], inputs[count : count + len(after)]
-    return Trace(graph, batch, arguments, inputs[:count], states, output_structure)
+    return Trace(graph, batch, call.target, arguments, inputs[:count], states, output_structure)
 
 
 def _next_states(state: Any, structure: TreeSpec, before: Sequence[Tensor]) -> list[Tensor]:
@@ -144,14 +148,16 @@ class _EscapeGuard(TorchFunctionMode):
 
     CONSTRUCTORS = "tensor", "as_tensor", "asarray", "new_tensor"
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, target: Target) -> None:
         super().__init__()
-        self.recorder = recorder
+        self.recorder, self.target = recorder, target
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in self.NAMES:
             self.recorder.refuse(f"it uses {name.strip('_')}, which must run at every step")
+        if switched_autocast(self.target):
+            self.recorder.refuse("it switches autocast")
         lists = [arg for arg in args if isinstance(arg, list | tuple)]
         if name in self.CONSTRUCTORS and any(isinstance(v, Tensor) for v in tree_leaves(lists)):
             self.recorder.refuse(f"{name} copies the values of tensors into a constant")

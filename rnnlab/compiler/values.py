@@ -4,6 +4,7 @@ Views are gone here. A value is an input, a constant, a window on an input or a 
 elementwise expression, a reduction or a product with a weight. Values of width 1 broadcast.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -86,6 +87,11 @@ class Values:
             parts = (self.window(arg, offset, width) for arg in value.args)
             self._windows[value, offset, width] = self.map(value.detail, *parts)
         return self._windows[value, offset, width]
+
+
+def is_literal(number: float) -> bool:
+    """Any other number is an argument, so that annealing a cell's attribute compiles nothing."""
+    return number in (0, 1, -1, -math.inf)
 
 
 def needed_for(results: Iterable[Value], given: Mapping[Value, Any]) -> list[Value]:

@@ -72,7 +72,7 @@ class Watch:
         return [*attributes, *chain.from_iterable(self._views)]
 
     def _current_contents(self) -> list[Any]:
-        tensors: list[Any] = [(t.shape, t.dtype, t.requires_grad, t.is_cpu) for t in self.tensors]
+        tensors: list[Any] = [(t.shape, t.dtype, t.requires_grad, t.device) for t in self.tensors]
         return tensors + [(a.shape, a.dtype, hash(a.tobytes())) for a in self._arrays]
 
     def _visit(self, value: Any) -> None:
@@ -193,22 +193,22 @@ class _Globals:
 def describe(tensor: Tensor) -> tuple[Any, ...]:
     """What a plan may assume of a tensor."""
     plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    if not plain or not tensor.is_cpu:
-        kind = f"{type(tensor).__name__} ({tensor.layout}) on {tensor.device}"
-        raise CompileError(f"generated code takes dense CPU tensors, not a {kind}")
+    if not plain:
+        kind = f"{type(tensor).__name__} ({tensor.layout})"
+        raise CompileError(f"generated code takes dense tensors, not a {kind}")
     if tensor.is_floating_point() and tensor.element_size() < 4:
         raise CompileError(f"generated code computes in float32 or float64, not {tensor.dtype}")
-    return tensor.shape, tensor.dtype, tensor.requires_grad
+    return tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
 
 
 @contextmanager
-def without_side_effects(root: nn.Module) -> Iterator[None]:
+def without_side_effects(root: nn.Module, device: torch.device) -> Iterator[None]:
     """Undoes what the body does to `root` and to random generators; then raises, if it had to."""
     before = Watch(root)
     contents = list(map(copy, before._containers))
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
     finally:
         after = before if before.holds() else Watch(root)

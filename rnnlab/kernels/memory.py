@@ -10,13 +10,13 @@ from torch import Tensor
 _HUGE_PAGE = 2 << 20
 
 
-def empty_large(shape: tuple[int, ...], like: Tensor) -> Tensor:
+def empty_large(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """`like.new_empty(shape)`, on huge pages where Linux grants them.
 
     With 4 KiB pages, every row of a large table misses the TLB, and a fresh buffer spends more
     time in page faults than in sums.
     """
-    table = like.new_empty(shape)
+    table = like.new_empty(shape, dtype=dtype)
     if sys.platform == "linux" and table.nbytes >= 2 * _HUGE_PAGE and _is_host_memory(table):
         start = table.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
         length = table.data_ptr() + table.nbytes - start

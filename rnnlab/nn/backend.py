@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rnnlab.compiler import CompileError, Explanation, run_eagerly
 from rnnlab.compiler.modes import active_mode
+from rnnlab.compiler.target import Target, target_for
 from rnnlab.nn.cells.base import State
 from rnnlab.nn.loop import Loop, restart
 from rnnlab.nn.padding import postpone
@@ -44,9 +45,11 @@ class Chooser:
         try:
             if mode := active_mode():
                 raise CompileError(f"generated code does not run under {mode}")
-            if backend == "auto" and (choice := self._shortcut(loop)):
+            target = target_for(first_tensor(loop.sequences["x"]), backend == "auto")
+            if backend == "auto" and (choice := self._shortcut(loop, target)):
                 return choice
-            return self._skipping_padding(loop) or self._planned(loop, backend == "compiled")
+            choice = None if target.is_gpu else self._skipping_padding(loop, target)
+            return choice or self._planned(loop, target, backend == "compiled")
         except CompileError as error:
             if backend == "auto":
                 return _eagerly(loop, str(error))
@@ -56,7 +59,9 @@ class Chooser:
     def stepper(self, loop: Loop, layer: nn.Module) -> Any:
         """A `Stepper` that starts from the loop's state and lasts while `layer` is unchanged."""
         with suppress(CompileError):
-            return None if active_mode() else self.planner.stepper(self._call(loop), layer)
+            target = target_for(loop.sequences["x"], proven_only=True)
+            if not (active_mode() or target.is_gpu or target.narrow):
+                return self.planner.stepper(self._call(loop, target), layer)
         return None
 
     @property
@@ -68,36 +73,41 @@ class Chooser:
             self._planner = Planner()
         return self._planner
 
-    def _call(self, loop: Loop) -> Any:
-        return self.planner.call(loop.step, loop.cell, loop.sequences, loop.state, loop.constants)
+    def _call(self, loop: Loop, target: Target) -> Any:
+        arguments = loop.sequences, loop.state, loop.constants
+        return self.planner.call(loop.step, loop.cell, target, arguments)
 
-    def _shortcut(self, loop: Loop) -> Choice | None:
+    def _shortcut(self, loop: Loop, target: Target) -> Choice | None:
         """The cases in which something beats a planned loop."""
         x = loop.sequences["x"]
         steps, plain = len(first_tensor(x)), len(loop.sequences) == 1 and isinstance(x, Tensor)
         single = steps == 1 and "mask" not in loop.sequences and not torch.is_grad_enabled()
-        if single and (step := self.planner.step_kernel(call := self._call(loop))):
+        single = single and not (target.is_gpu or target.narrow)
+        if single and (step := self.planner.step_kernel(call := self._call(loop, target))):
             return Choice(partial(step.run, call), step.explain)
+        # Under autocast, a library's kernel would keep the state in 16 bits.
+        plain = plain and not target.narrow and "cudnn" in (target.ways or ["cudnn"])
         if plain and "states" not in loop.constants and (kernel := loop.cell.library_kernel(x)):
 
             def run_library() -> tuple[Any, State]:
                 y, state = kernel(x, loop.state)
                 return (y, {}), state
 
-            reason = "PyTorch's own kernel is faster at this size"
+            library = "cuDNN" if target.is_gpu else "PyTorch's own kernel"
+            reason = f"{library} is faster at this size"
             return Choice(run_library, partial(Explanation, "library", reason))
         if steps < MIN_COMPILED_STEPS:
             return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")
         return None
 
-    def _skipping_padding(self, loop: Loop) -> Choice | None:
+    def _skipping_padding(self, loop: Loop, target: Target) -> Choice | None:
         """Runs the unmasked step on the real steps alone, if its rows do not affect each other."""
         events = dict(loop.sequences)
         x, mask = events.pop("x"), events.pop("mask", None)
-        if mask is None or not mask.is_cpu or not mask.any():
+        if mask is None or not mask.any():
             return None
         events, at_end = postpone(mask, events) if events else ({}, {})
-        call = self._call(replace(loop, sequences={"x": x, **events}))
+        call = self._call(replace(loop, sequences={"x": x, **events}), target)
         plan = self.planner.plan(call)
         if not plan.skips_padding():
             return None
@@ -108,10 +118,11 @@ class Chooser:
 
         return Choice(run, partial(plan.explain, skipping=True))
 
-    def _planned(self, loop: Loop, strict: bool) -> Choice:
-        call = self._call(_without_padding_values(loop))
+    def _planned(self, loop: Loop, target: Target, strict: bool) -> Choice:
+        call = self._call(_without_padding_values(loop), target)
         plan = self.planner.plan(call)
-        if strict and plan.obstacles:
+        # A plan runs without autocast, which a loop in PyTorch would miss.
+        if plan.obstacles and (strict or target.narrow):
             raise CompileError("; ".join(plan.obstacles.values()))
         return Choice(partial(plan.run, call), plan.explain)
 

@@ -1,5 +1,6 @@
 """The Elman cell."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,9 +8,12 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rnnlab.nn.cells.base import ClassicCell, State
+from rnnlab.compiler.modes import has_hooks
+from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, State
+from rnnlab.nn.cells.library import cudnn_is_faster, run_with_one_state
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "sigmoid": nn.Sigmoid, "identity": nn.Identity}
+_LIBRARY_KERNELS: dict[type, Any] = {nn.Tanh: torch.rnn_tanh, nn.ReLU: torch.rnn_relu}
 
 
 class RNNCell(ClassicCell):
@@ -54,3 +58,10 @@ class RNNCell(ClassicCell):
             from_state = torch.where(started, from_state, self.start_bias)
         h = self.activation(linear(x, self.weight_ih, self.bias_ih) + from_state)
         return h, h if started is None else (h, torch.ones_like(started))
+
+    def library_kernel(self, x: Tensor) -> SequenceFunction | None:
+        function = _LIBRARY_KERNELS.get(type(self.activation))
+        options = self.recurrent_dropout or self.start_bias is not None or has_hooks(self.activation)
+        if function is None or options or not self.runs_only(RNNCell.forward):
+            return None
+        return partial(run_with_one_state, function, self) if cudnn_is_faster(self, x) else None

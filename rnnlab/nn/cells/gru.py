@@ -1,11 +1,14 @@
 """The gated recurrent unit, and its minimal form."""
 
+from functools import partial
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rnnlab.nn.cells.base import Cell, ClassicCell, check_sizes
+from rnnlab.nn.cells.base import Cell, ClassicCell, SequenceFunction, check_sizes
+from rnnlab.nn.cells.library import cudnn_is_faster, run_with_one_state
 
 Affine = tuple[Tensor, Tensor | None]
 
@@ -48,6 +51,11 @@ class GRUCell(ClassicCell):
         z = torch.sigmoid(x_z + h_z)
         h = (1 - z) * torch.tanh(x_n + recalled) + z * state
         return h, h
+
+    def library_kernel(self, x: Tensor) -> SequenceFunction | None:
+        plain = not (self._modules or self.reset_before) and self.runs_only(GRUCell.forward)
+        suits = plain and cudnn_is_faster(self, x)
+        return partial(run_with_one_state, torch.gru, self) if suits else None
 
 
 class MinGRUCell(Cell):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, optionally
+from rnnlab.nn.cells.library import cudnn_is_faster, run_library, suits_library
 
 # From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width, given at least this
 # many rows over all steps to repay its fixed cost of 0.1 ms.
@@ -89,9 +90,8 @@ class LSTMCell(ClassicCell):
         options = self._modules or self.forget_bias or self.projection_size
         if options or self.peephole is not None or not self.runs_only(LSTMCell.forward):
             return None
-        if x.dim() != 3 or not x.is_cpu or x.dtype != torch.float32 or not x.numel():
-            return None
-        return None if self._compiles_faster(x.shape[0], x.shape[1]) else self._run_torch_lstm
+        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster(*x.shape[:2])
+        return self._run_torch_lstm if on_cpu or cudnn_is_faster(self, x) else None
 
     def _compiles_faster(self, steps: int, batch: int) -> bool:
         if steps * batch < max(MIN_COMPILED_ROWS, self.hidden_size):
@@ -105,14 +105,8 @@ class LSTMCell(ClassicCell):
         return BLAS_IS_SLOW
 
     def _run_torch_lstm(self, x: Tensor, state: LSTMState) -> tuple[Tensor, LSTMState]:
-        weights: list[Tensor] = [self.weight_ih, self.weight_hh]
-        if x.shape[2] != weights[0].shape[1]:  # `torch.lstm` would read past the weights' end.
-            raise ValueError(f"Expected {weights[0].shape[1]} input features, got {x.shape[2]}")
-        biases: list[Tensor] = [bias for bias in (self.bias_ih, self.bias_hh) if bias is not None]
-        before = [part.unsqueeze(0) for part in state]
-        y, h, c = torch.lstm(x, before, weights + biases, bool(biases), 1, 0.0, True, False, False)
-        # As on other back ends, the results are the caller's to change or detach in place.
-        return y.clone() if y.requires_grad else y, LSTMState(h.squeeze_(0), c.squeeze_(0))
+        y, after = run_library(torch.lstm, self, x, state)
+        return y, LSTMState(*after)
 
 
 def update_memory(

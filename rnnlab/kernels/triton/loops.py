@@ -1,0 +1,64 @@
+"""The pieces that generated loops call."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def weight_tile(
+    corner,
+    down,
+    across,
+    depth: tl.constexpr,
+    width: tl.constexpr,
+    DEPTH: tl.constexpr,
+    WIDTH: tl.constexpr,
+    LANES: tl.constexpr,
+):
+    """A block of a weight as `[DEPTH / LANES, WIDTH, LANES]`, padded with zeros.
+
+    Triton lays threads over the last axes first. So a sum over the first axis stays within a
+    thread, and one over the last within a warp.
+    """
+    run: tl.constexpr = DEPTH // LANES
+    k = tl.arange(0, run)[:, None, None] + run * tl.arange(0, LANES)[None, None, :]
+    n = tl.arange(0, WIDTH)[None, :, None]
+    return tl.load(corner + k * down + n * across, (k < depth) & (n < width), 0)
+
+
+@triton.jit
+def operand(tile, LANES: tl.constexpr):
+    """A tile in the arrangement of `weight_tile`."""
+    return tl.trans(tl.reshape(tile, [LANES, tile.shape[0] // LANES]))[:, None, :]
+
+
+@triton.jit
+def largest(tile):
+    """`tl.max` passes over a NaN."""
+    return tl.max(tile, 0) + tl.sum(tl.where(tile != tile, tile, 0), 0)
+
+
+@triton.jit
+def address(entry, dtype: tl.constexpr):
+    return tl.multiple_of(tl.load(entry).to(tl.pointer_type(dtype)), 16)
+
+
+@triton.jit
+def _compose(a, b, kept, next_a, next_b, next_kept):
+    return a * next_a, tl.where(next_kept != 0, next_a * b, 0) + next_b, kept * next_kept
+
+
+@triton.jit
+def scan(a, b, kept, carried, i, real):
+    """The states before and after each step `i` of a block, and the last of them.
+
+    A `real` step takes a state to `a * state + b` where `kept`, and else to `b`.
+    """
+    everywhere, _ = tl.broadcast(real, carried)
+    a, b = tl.where(everywhere, a, 1), tl.where(everywhere, b, 0)
+    kept = tl.where(everywhere, kept, 1)
+    a, b, kept = tl.associative_scan((a, b, kept), 0, _compose)
+    after = tl.where(kept != 0, a * carried, 0) + b
+    earlier = tl.gather(after, tl.broadcast_to(tl.maximum(i - 1, 0), after.shape), 0)
+    last = tl.sum(tl.where(i == i.shape[0] - 1, after, 0), 0, keep_dims=True)
+    return tl.where(i == 0, carried, earlier), after, last
