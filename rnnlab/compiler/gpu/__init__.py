@@ -1,8 +1,8 @@
 """Programs as Triton kernels.
 
-    cuts, writer                    a row as tiles; the code of a tile
+    cuts, affine, writer            a row as tiles; linear states; the code of a tile
     scan, persistent, stepwise      the source of each way of running a loop
-    routines                        the first way that fits, made runnable
+    routines, workspace             the first way that fits, made runnable
 
-Only `routines` imports Triton.
+Only the last two import Triton.
 """

@@ -76,7 +76,7 @@ class PersistentWriter(Writer):
                     self.lines.append(f"{total} += {name}")
                     after.append(self.store(part, size, total))
                 else:
-                    self.lines.append(self.store(part, size, name))
+                    self.lines.append(self._store_step(part, size, self._spread(name, value, size)))
 
         reverse = self.program.reverse
         step = [
@@ -98,6 +98,16 @@ class PersistentWriter(Writer):
         arguments = ["steps", "batch", "numbers", *weights, *(b.name for b in self.buffers)]
         kernel = self.kernel(self.program.name, arguments, ["steps", "batch", *weights], body)
         return self.source([kernel], self._threads)
+
+    def _store_step(self, place: Place, width: int, name: str) -> str:
+        if width == 1 or not self.weights:
+            return self.store(place, width, name)
+        start = self.address(place, 1, "at")
+        return f"loops.store_sums({start}, {name}, {width}, {self._sharing(width)})"
+
+    def _sharing(self, width: int) -> int:
+        """How many threads share each sum of a product's tile."""
+        return max(1, min(32, self._threads // padded(width)))
 
     def _spread(self, name: str, value: Value, width: int) -> str:
         return f"tl.broadcast_to({name}, [{padded(width)}])" if value.width == 1 < width else name
@@ -124,10 +134,9 @@ class PersistentWriter(Writer):
         self.weights.setdefault(position)
         weight = f"weight{position}"
         down, across = [f"{weight}_down", f"{weight}_across"][:: -1 if transposed else 1]
-        sharing = max(1, min(32, self._threads // padded(width)))
         partial: dict[int, list[str]] = {}
         for part, start, k, depth in operand:
-            lanes = min(sharing, padded(depth))
+            lanes = min(self._sharing(width), padded(depth))
             corner = f"{weight} + {k} * {down} + {offset} * {across}"
             sizes = f"{depth}, {width}, {padded(depth)}, {padded(width)}, {lanes}"
             tile = self.once(f"loops.weight_tile({corner}, {down}, {across}, {sizes})")

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from rnnlab.compiler.errors import CompileError
+from rnnlab.compiler.gpu.affine import NotLinear
 from rnnlab.compiler.gpu.persistent import PersistentWriter
-from rnnlab.compiler.gpu.scan import NotLinear, ScanWriter
+from rnnlab.compiler.gpu.scan import ScanWriter
 from rnnlab.compiler.gpu.stepwise import StepwiseWriter
 from rnnlab.compiler.gpu.workspace import Workspace
 from rnnlab.compiler.gpu.writer import Source

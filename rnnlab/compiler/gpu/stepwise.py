@@ -73,7 +73,7 @@ class StepwiseWriter(Writer):
         fill = [f"tl.store(table + {i}, {name}.to(tl.int64))" for i, name in enumerate(entries)]
         body = ["tl.store(position + tl.program_id(0), 0)", *block("if tl.program_id(0) == 0:", fill)]
         kernels.append(self.kernel("point", ["table", "position", *entries], entries[:2], body))
-        return self.source(kernels, threads_for(self.widest // 4))
+        return self.source(kernels, threads_for(self.widest // 2))
 
     def _part(self, number: int, step: str) -> list[str]:
         """The stores that follow a round of products."""

@@ -164,16 +164,16 @@ class Writer:
     def load(self, place: Place, width: int, at: str = "at") -> str:
         """In the buffer's own dtype; see `widened`."""
         mask = " & ".join(self.conditions(place.buffer, width, storing=False))
-        return f"tl.load({self._address(place, width, at)}{mask and f', {mask}, 0'})"
+        return f"tl.load({self.address(place, width, at)}{mask and f', {mask}, 0'})"
 
     def widened(self, code: str, buffer: Buffer) -> str:
         return f"{code}.to({self.real})" if buffer.narrow else code
 
     def store(self, place: Place, width: int, code: str) -> str:
         mask = " & ".join(self.conditions(place.buffer, width, storing=True))
-        return f"tl.store({self._address(place, width, 'at')}, {code}{mask and f', {mask}'})"
+        return f"tl.store({self.address(place, width, 'at')}, {code}{mask and f', {mask}'})"
 
-    def _address(self, place: Place, width: int, at: str) -> str:
+    def address(self, place: Place, width: int, at: str) -> str:
         buffer, offset = place
         row = {Extent.SEQUENCE: at, Extent.ROWS: "row"}.get(buffer.extent)
         terms = self.pointer(buffer), row and f"{row} * {buffer.width}", offset

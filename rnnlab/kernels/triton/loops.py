@@ -33,6 +33,17 @@ def operand(tile, LANES: tl.constexpr):
 
 
 @triton.jit
+def store_sums(start, tile, width: tl.constexpr, LANES: tl.constexpr):
+    """Stores a tile from the threads in which a product leaves it.
+
+    A plain store would first pass it through shared memory, at the price of two barriers.
+    """
+    n = tl.max_contiguous(tl.arange(0, tile.shape[0]), 1)[:, None]
+    lane = tl.arange(0, LANES)[None, :]
+    tl.store(start + n + 0 * lane, tile[:, None], (n < width) & (lane == 0))
+
+
+@triton.jit
 def largest(tile):
     """`tl.max` passes over a NaN."""
     return tl.max(tile, 0) + tl.sum(tl.where(tile != tile, tile, 0), 0)
@@ -44,21 +55,23 @@ def address(entry, dtype: tl.constexpr):
 
 
 @triton.jit
-def _compose(a, b, kept, next_a, next_b, next_kept):
+def compose(a, b, kept, next_a, next_b, next_kept):
+    """Two steps as one. A step takes a state to `a * state + b` where `kept`, and else to `b`."""
     return a * next_a, tl.where(next_kept != 0, next_a * b, 0) + next_b, kept * next_kept
 
 
 @triton.jit
-def scan(a, b, kept, carried, i, real):
-    """The states before and after each step `i` of a block, and the last of them.
-
-    A `real` step takes a state to `a * state + b` where `kept`, and else to `b`.
-    """
-    everywhere, _ = tl.broadcast(real, carried)
+def starts(a, b, kept, carried, i):
+    """The state before each step `i` of a tile, from the state before the first."""
+    everywhere, _ = tl.broadcast(i >= 0, carried)
     a, b = tl.where(everywhere, a, 1), tl.where(everywhere, b, 0)
     kept = tl.where(everywhere, kept, 1)
-    a, b, kept = tl.associative_scan((a, b, kept), 0, _compose)
+    a, b, kept = tl.associative_scan((a, b, kept), 0, compose)
     after = tl.where(kept != 0, a * carried, 0) + b
     earlier = tl.gather(after, tl.broadcast_to(tl.maximum(i - 1, 0), after.shape), 0)
-    last = tl.sum(tl.where(i == i.shape[0] - 1, after, 0), 0, keep_dims=True)
-    return tl.where(i == 0, carried, earlier), after, last
+    return tl.where(i == 0, carried, earlier)
+
+
+@triton.jit
+def last(tile, i):
+    return tl.sum(tl.where(i == i.shape[0] - 1, tile, 0), 0, keep_dims=True)
