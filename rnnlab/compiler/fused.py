@@ -98,6 +98,12 @@ class FusedLoop:
         return gpu_routine(program, self.dtype, self.target)
 
     @property
+    def row_bytes(self) -> int:
+        """The memory for one step of one row."""
+        used = {b for routine in self.routines.values() for b in routine.buffers}
+        return self.dtype.itemsize * sum(b.width for b in used if b.extent is Extent.SEQUENCE)
+
+    @property
     def source(self) -> str:
         return "\n\n".join(routine.text for routine in self.routines.values())
 
@@ -162,10 +168,9 @@ class _Differentiable(torch.autograd.Function):
         for i, buffer in programs.input_grads.items():
             shared = programs.inputs[i].extent is Extent.SHARED
             found[i] = (memory[buffer].sum(0) if shared else memory[buffer]).view(ctx.shapes[i])
-        for i, operand, buffer, columns in programs.weight_grads:
+        for i, *factors in programs.weight_grads:
             if ctx.needs_input_grad[2 + i]:
-                grad = weight_gradient(
-                    memory[programs.saved][:, operand], memory[buffer][:, columns], weights[i]
-                )
+                operand, grad = (memory[buffer].narrow(1, *part) for buffer, *part in factors)
+                grad = weight_gradient(operand, grad, weights[i])
                 found[i] = found[i] + grad if i in found else grad
         return None, None, *(found.get(i) for i in range(len(ctx.shapes)))

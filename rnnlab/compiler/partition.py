@@ -2,12 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import networkx as nx
 
 from rnnlab.compiler.differentiate import Body
 from rnnlab.compiler.program import Buffer, Extent, Place, Program
 from rnnlab.compiler.values import Op, Piece, Row, Value, needed_for, width_of, with_offsets
+
+
+class Columns(NamedTuple):
+    buffer: Buffer
+    offset: int
+    width: int
 
 
 @dataclass
@@ -22,16 +29,16 @@ class Programs:
     saved: Buffer = field(default_factory=lambda: Buffer("saved", Extent.SEQUENCE))
     result_grads: dict[int, Buffer] = field(default_factory=dict)
     input_grads: dict[int, Buffer] = field(default_factory=dict)
-    weight_grads: list[tuple[int, slice, Buffer, slice]] = field(default_factory=list)
-    """`(input, columns of saved, and the buffer and columns of the product's gradient)`."""
+    weight_grads: list[tuple[int, Columns, Columns]] = field(default_factory=list)
+    """`(input, a product's operand, the product's gradient)`."""
 
 
 def narrow_products(programs: Programs, inputs: Collection[int]) -> None:
-    """Gives 16 bits to those `inputs`, to their gradients, and to the gradients of products."""
+    """Gives 16 bits to those `inputs`, to their gradients, and to the factors of weights' gradients."""
     wide = {buffer for i, buffer in programs.input_grads.items() if i not in inputs}
     narrow = [b for i, b in (*programs.inputs.items(), *programs.input_grads.items()) if i in inputs]
-    for buffer in (*narrow, *(buffer for _, _, buffer, _ in programs.weight_grads)):
-        buffer.narrow = buffer not in wide
+    for buffer in (*narrow, *(c.buffer for _, *factors in programs.weight_grads for c in factors)):
+        buffer.narrow = buffer not in wide and buffer is not programs.saved
 
 
 def partition(body: Body, extents: list[Extent], states: int) -> Programs:
@@ -84,20 +91,20 @@ def _store_gradients(programs: Programs, body: Body, extents: list[Extent], stat
             extent = Extent.SEQUENCE if extents[i] is Extent.SEQUENCE else Extent.ROWS
             programs.input_grads[i] = buffer_for(row, name, extent)
 
-    operands: dict[Row, Place] = {}
+    def columns_for(row: Row, name: str) -> Columns:
+        for (stored, extent), buffer in known.items():
+            for start, (offset, _) in enumerate(with_offsets(stored)):
+                if extent is Extent.SEQUENCE and stored[start : start + len(row)] == row:
+                    return Columns(buffer, offset, width_of(row))
+        return Columns(buffer_for(row, name, Extent.SEQUENCE), 0, width_of(row))
+
+    operands: dict[Row, Columns] = {}
     for n, (i, operand, grad) in enumerate(body.weight_grads):
-        if operand not in operands:
-            operands[operand] = _save(programs, operand)
-        columns = slice(operands[operand].offset, operands[operand].offset + width_of(operand))
-        stored = (
-            (buffer, slice(offset, offset + width_of(grad)))
-            for (row, extent), buffer in known.items()
-            for start, (offset, _) in enumerate(with_offsets(row))
-            if extent is Extent.SEQUENCE and row[start : start + len(grad)] == grad
-        )
-        found = next(stored, None)
-        found = found or (buffer_for(grad, f"grad_product{n}", Extent.SEQUENCE), slice(None))
-        programs.weight_grads.append((i, columns, *found))
+        if operand not in operands and any(piece.value.op is Op.MAP for piece in operand):
+            operands[operand] = columns_for(operand, f"operand{n}")  # It need not be kept.
+        elif operand not in operands:
+            operands[operand] = Columns(*_save(programs, operand), width_of(operand))
+        programs.weight_grads.append((i, operands[operand], columns_for(grad, f"grad_product{n}")))
 
 
 def _save(programs: Programs, row: Row) -> Place:

@@ -19,6 +19,7 @@ from rnnlab.compiler.operations import aten, is_random
 from rnnlab.compiler.product import multiply_steps
 from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.schedule import Kind, Stage, schedule, whole_step
+from rnnlab.compiler.spans import Joined, divide
 from rnnlab.compiler.trace import Call
 
 
@@ -36,6 +37,11 @@ class Plan:
         if self._twin is None:
             self._fuse()
         self._outputs = trace.outputs
+        self._once = self.stages[0]
+        self._row_bytes = sum(kernel.row_bytes for kernel in self.kernels.values())
+        hoisted = (n for stage in self.stages if stage.kind is Kind.ALL_STEPS for n in stage.nodes)
+        weights = {n.all_input_nodes[1] for n in hoisted if self._is_weight_product(n)}
+        self._hoisted_weights = [w for w in weights if spec(w).dtype == torch.float32]
         self._in_kernels = {node for loop in self.kernels for node in loop.nodes}
         last_use = {node: stage for stage in self.stages for node in stage.sequences}
         self._spent = {
@@ -86,6 +92,9 @@ class Plan:
                 return False
         return len(self.per_row) == len(twin.per_row)
 
+    def _is_weight_product(self, node: Node) -> bool:
+        return node.target is aten.mm.default and node.args[1] not in self.varying
+
     def _loops(self) -> list[Stage]:
         return [stage for stage in self.stages if stage.kind is Kind.LOOP]
 
@@ -118,13 +127,40 @@ class Plan:
         if call.target.narrow and torch.is_autocast_enabled(kind := call.target.device.type):
             with torch.autocast(kind, enabled=False):
                 return self.run(call, mask)
-        steps = len(call.sequences[0])
-        layout = Layout(steps, call.batch) if mask is None or mask.all() else PackedLayout(mask)
-        # A varying node has its values at all steps here; any other has its one value.
-        values = input_values(self.trace, call.tensors)
-        values.update({node: layout.pack(values[node]) for node in self.trace.sequences})
+        values = run_nodes(self._once.nodes, input_values(self.trace, call.tensors))
+        if narrow := call.target.narrow:
+            values.update({(w, narrow): values[w].to(narrow) for w in self._hoisted_weights})
         states = {state: values[state] for state in self.trace.states}
-        for stage in self.stages:
+        steps = len(call.sequences[0])
+        lengths = divide(steps, call.batch, self._row_bytes, call.target, mask)
+        if len(lengths) == 1:
+            outputs = self._run_span(steps, call.batch, mask, values, states, copy=True)
+        else:
+            wholes = [Joined(steps) for _ in self._outputs]
+            parts = {node: values[node].split(lengths) for node in self.trace.sequences}
+            for i, span_mask in enumerate([None] * len(lengths) if mask is None else mask.split(lengths)):
+                given = values | {node: part[i] for node, part in parts.items()}
+                spans = self._run_span(lengths[i], call.batch, span_mask, given, states, copy=False)
+                for whole in wholes:
+                    whole.append(spans.pop(0))
+            outputs = [whole.result() for whole in wholes]
+        final = call.structures[1].unflatten(states.values())
+        return self.trace.output_structure.unflatten(outputs), final
+
+    def _run_span(
+        self,
+        steps: int,
+        batch: int,
+        mask: Tensor | None,
+        values: dict[Any, Any],
+        states: dict[Node, Tensor],
+        copy: bool,
+    ) -> list[Tensor]:
+        """Moves `states` on, and returns the outputs; with `copy`, in memory of their own."""
+        layout = Layout(steps, batch) if mask is None or mask.all() else PackedLayout(mask)
+        # A varying node has its values at all steps here; any other has its one value.
+        values.update({node: layout.pack(values[node]) for node in self.trace.sequences})
+        for stage in self.stages[1:]:
             self._run(stage, steps, layout, values, states)
             for node in self._spent[stage]:
                 del values[node]
@@ -132,10 +168,10 @@ class Plan:
         outputs = []
         for node, fresh in zip(self._outputs, self._is_fresh, strict=True):
             output = layout.unpack(sequence := self._all_steps(node, layout, values))
-            copy = output is sequence and not fresh
-            outputs.append(output.clone(memory_format=torch.contiguous_format) if copy else output)
-        final = call.structures[1].unflatten(states.values())
-        return self.trace.output_structure.unflatten(outputs), final
+            shared = copy and output is sequence and not fresh
+            outputs.append(output.clone(memory_format=torch.contiguous_format) if shared else output)
+        values.clear()
+        return outputs
 
     def _run(
         self,
@@ -145,9 +181,7 @@ class Plan:
         values: dict[Node, Any],
         states: dict[Node, Tensor],
     ) -> None:
-        if stage.kind is Kind.ONCE:
-            run_nodes(stage.nodes, values)
-        elif stage.kind is Kind.ALL_STEPS:
+        if stage.kind is Kind.ALL_STEPS:
             for node in stage.nodes:
                 values[node] = self._over_all_steps(node, layout, values)
         elif stage.kind is Kind.DELAY:
@@ -172,9 +206,9 @@ class Plan:
         sources = node.all_input_nodes
         if node.target is operator.getitem:
             return apply(node, values)
-        if node.target is aten.mm.default and node.args[1] not in self.varying:
+        if self._is_weight_product(node):
             sequence, weight = (values[source] for source in sources)
-            product = multiply_steps(sequence, weight, self.trace.target.narrow)
+            product = multiply_steps(sequence, values.get((sources[1], self.trace.target.narrow), weight))
             return product if self._in_kernels.issuperset(node.users) else product.to(weight.dtype)
         moved = self.per_row if isinstance(layout, PackedLayout) else ()
         mapped = [source for source in sources if source in self.varying or source in moved]

@@ -8,11 +8,10 @@ from torch import Tensor
 from rnnlab.kernels.cpu.matmul import matmul
 
 
-def multiply_steps(sequence: Tensor, weight: Tensor, narrow: torch.dtype | None) -> Tensor:
-    """`[time, rows, depth] @ [depth, width]`, as one product; in `narrow`, if it is of float32."""
-    if narrow and weight.dtype == torch.float32:
-        sequence, weight = sequence.to(narrow), weight.to(narrow)
-    return _multiply(sequence.flatten(0, 1), weight).unflatten(0, sequence.shape[:2])
+def multiply_steps(sequence: Tensor, weight: Tensor) -> Tensor:
+    """`[time, rows, depth] @ [depth, width]`, as one product in the weight's dtype."""
+    rows = sequence.to(weight.dtype).flatten(0, 1)
+    return _multiply(rows, weight).unflatten(0, sequence.shape[:2])
 
 
 def weight_gradient(operand: Tensor, grad: Tensor, weight: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ def first_tensor(x: Any) -> Tensor:
         if not isinstance(leaf, Tensor) or leaf.dim() < 2:
             inside = "" if leaf is x else f" in a {type(x).__name__}"
             raise ValueError(f"The input must be [time, batch, ...], got {_describe(leaf)}{inside}")
-    if len({tuple(leaf.shape[:2]) for leaf in leaves}) != 1:
+    if not leaves or any(leaf.shape[:2] != leaves[0].shape[:2] for leaf in leaves):
         shapes = [list(leaf.shape) for leaf in leaves]
         raise ValueError(f"The inputs must agree in [time, batch], got the shapes {shapes}")
     if not len(leaves[0]):

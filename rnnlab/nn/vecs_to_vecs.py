@@ -61,7 +61,7 @@ class VecsToVecs(nn.Module):
             rows = self.module(*(packed.data for packed in (x, *others)))
             return tree_map(lambda data: x._replace(data=data), rows)
         inputs = [self._time_major(value, first=i == 0) for i, value in enumerate((x, *others))]
-        if len({tuple(value.shape[:2]) for value in inputs}) > 1:
+        if any(value.shape[:2] != inputs[0].shape[:2] for value in inputs):
             shapes = [list(value.shape[:2]) for value in inputs]
             raise ValueError(f"The inputs differ in [time, batch]: {shapes}")
         # Rows go to the module in the order in which they lie in memory, so that it gets a view.
@@ -98,9 +98,9 @@ class VecsToVecs(nn.Module):
     def _time_major(self, x: Steps, first: bool) -> Tensor | SparseRows:
         """`x` as `[n, b, ...]`. Only the first input can be flattened; others may be targets."""
         if not isinstance(x, Tensor | SparseRows):
-            shapes = {tuple(step.shape) for step in x}
-            if len(shapes) != 1:
-                raise ValueError(f"Expected one or more steps of one shape, got {sorted(shapes)}")
+            if not x or any(step.shape != x[0].shape for step in x):
+                shapes = sorted({tuple(step.shape) for step in x})
+                raise ValueError(f"Expected one or more steps of one shape, got {shapes}")
             return SparseRows.stack(x) if isinstance(x[0], SparseRows) else torch.stack(list(x))
         if self.input_format == "list":
             raise TypeError("input_format is 'list', but the input is a tensor")
