@@ -1,8 +1,17 @@
 import os
 import tempfile
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
+from interpreter import use_interpreter
+
+from rnnlab.compiler.target import KERNEL_WAYS
+
+# Each loop takes the first way that suits it, or else the one that suits all.
+WAYS = {"triton": ",".join(KERNEL_WAYS), "stepwise": "stepwise"}
+TRITON = [*WAYS, *(pytest.param(f"cuda-{way}", marks=pytest.mark.gpu) for way in WAYS)]
 
 
 def pytest_configure(config):
@@ -27,6 +36,32 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def _use(name, monkeypatch):
+    on_card = name.startswith("cuda-")
+    if name not in ("eager", "numba"):
+        monkeypatch.setenv("RNNLAB_GPU_WAYS", WAYS[name.removeprefix("cuda-")])
+    if name in WAYS:
+        use_interpreter(monkeypatch)
+    with torch.device("cuda") if on_card else nullcontext(), np.errstate(all="ignore"):
+        yield name
+
+
+@pytest.fixture(params=["numba", *TRITON])
+def kernels(request, monkeypatch):
+    """Runs a test on each back end for loops, with its device as the default."""
+    yield from _use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["eager", "numba", *TRITON])
+def eager_or_kernels(request, monkeypatch):
+    yield from _use(request.param, monkeypatch)
+
+
+@pytest.fixture(params=TRITON)
+def triton_kernels(request, monkeypatch):
+    yield from _use(request.param, monkeypatch)
 
 
 @pytest.fixture

@@ -174,11 +174,12 @@ class Layers:
         return list(map(convert, state))
 
 
-BACKENDS = pytest.mark.parametrize("backend", ["eager", "auto"])
+@pytest.fixture
+def backend(eager_or_kernels):
+    return "eager" if eager_or_kernels == "eager" else "auto"
 
 
 @cases("sequence")
-@BACKENDS
 def test_sequence(case, backend):
     settings, inputs = case["settings"], case["inputs"]
     layers, x = Layers(settings["layers"], case["weights"]), tensors(inputs["x"])
@@ -208,7 +209,6 @@ def test_sequence(case, backend):
 
 
 @cases("chunks")
-@BACKENDS
 def test_chunks(case, backend):
     layers = Layers(case["settings"]["layers"], case["weights"])
     stream = nn.Stateful(nn.Recurrent(layers.cell, backend), remember=case["settings"]["remember"])
@@ -222,7 +222,6 @@ def test_chunks(case, backend):
 
 
 @cases("encoder_decoder")
-@BACKENDS
 @pytest.mark.parametrize("coupling", ["autograd", "by hand"])
 def test_encoder_decoder(case, backend, coupling):
     sides = "encoder", "decoder"
@@ -249,7 +248,6 @@ def test_encoder_decoder(case, backend, coupling):
 
 
 @cases("bidirectional")
-@BACKENDS
 def test_bidirectional(case, backend):
     settings, sides, x = case["settings"], ("forward", "backward"), tensors(case["inputs"]["x"])
     layers = {s: Layers(settings[f"{s}_layers"], case["weights"][s]) for s in sides}
@@ -260,7 +258,6 @@ def test_bidirectional(case, backend):
 
 
 @cases("norm_stabilizer")
-@BACKENDS
 def test_norm_stabilizer(case, backend):
     settings, x = case["settings"], tensors(case["inputs"]["x"])
     layers = Layers(settings["layers"], case["weights"]) if settings["layers"] else None
@@ -272,7 +269,6 @@ def test_norm_stabilizer(case, backend):
 
 
 @cases("reinforce")
-@BACKENDS
 def test_reinforce(case, backend):
     settings, inputs = case["settings"], tensors(case["inputs"])
     layers, head = (

@@ -35,7 +35,9 @@ def describe(plan: Any, skipping: bool) -> Explanation:
     if plan.obstacles:
         return Explanation("hoisted", "; ".join(plan.obstacles.values()), tuple(lines), source)
     code = "Triton" if plan.trace.target.is_gpu else "CPU"
-    return Explanation("compiled", f"every loop runs as generated {code} code", tuple(lines), source)
+    return Explanation(
+        "compiled", f"every loop runs as generated {code} code", tuple(lines), source
+    )
 
 
 def _describe_loop(plan: Any, loop: Stage) -> str:

@@ -34,9 +34,11 @@ class Programs:
 
 
 def narrow_products(programs: Programs, inputs: Collection[int]) -> None:
-    """Gives 16 bits to those `inputs`, to their gradients, and to the factors of weights' gradients."""
+    """Gives 16 bits to those `inputs`, their gradients, and the factors of weights' gradients."""
     wide = {buffer for i, buffer in programs.input_grads.items() if i not in inputs}
-    narrow = [b for i, b in (*programs.inputs.items(), *programs.input_grads.items()) if i in inputs]
+    narrow = [
+        b for i, b in (*programs.inputs.items(), *programs.input_grads.items()) if i in inputs
+    ]
     for buffer in (*narrow, *(c.buffer for _, *factors in programs.weight_grads for c in factors)):
         buffer.narrow = buffer not in wide and buffer is not programs.saved
 

@@ -20,6 +20,7 @@ from rnnlab.compiler.product import multiply_steps
 from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.schedule import Kind, Stage, schedule, whole_step
 from rnnlab.compiler.spans import Joined, divide
+from rnnlab.compiler.target import autocast_dtype
 from rnnlab.compiler.trace import Call
 
 
@@ -124,7 +125,7 @@ class Plan:
 
     def run(self, call: Call, mask: Tensor | None = None) -> tuple[Any, Any]:
         """The outputs and final state. A `mask`, if `skips_padding`, says which steps to take."""
-        if call.target.narrow and torch.is_autocast_enabled(kind := call.target.device.type):
+        if call.target.narrow and autocast_dtype(kind := call.target.device.type):
             with torch.autocast(kind, enabled=False):
                 return self.run(call, mask)
         values = run_nodes(self._once.nodes, input_values(self.trace, call.tensors))
@@ -138,7 +139,9 @@ class Plan:
         else:
             wholes = [Joined(steps) for _ in self._outputs]
             parts = {node: values[node].split(lengths) for node in self.trace.sequences}
-            for i, span_mask in enumerate([None] * len(lengths) if mask is None else mask.split(lengths)):
+            for i, span_mask in enumerate(
+                [None] * len(lengths) if mask is None else mask.split(lengths)
+            ):
                 given = values | {node: part[i] for node, part in parts.items()}
                 spans = self._run_span(lengths[i], call.batch, span_mask, given, states, copy=False)
                 for whole in wholes:
@@ -169,7 +172,9 @@ class Plan:
         for node, fresh in zip(self._outputs, self._is_fresh, strict=True):
             output = layout.unpack(sequence := self._all_steps(node, layout, values))
             shared = copy and output is sequence and not fresh
-            outputs.append(output.clone(memory_format=torch.contiguous_format) if shared else output)
+            outputs.append(
+                output.clone(memory_format=torch.contiguous_format) if shared else output
+            )
         values.clear()
         return outputs
 
@@ -208,7 +213,9 @@ class Plan:
             return apply(node, values)
         if self._is_weight_product(node):
             sequence, weight = (values[source] for source in sources)
-            product = multiply_steps(sequence, values.get((sources[1], self.trace.target.narrow), weight))
+            product = multiply_steps(
+                sequence, values.get((sources[1], self.trace.target.narrow), weight)
+            )
             return product if self._in_kernels.issuperset(node.users) else product.to(weight.dtype)
         moved = self.per_row if isinstance(layout, PackedLayout) else ()
         mapped = [source for source in sources if source in self.varying or source in moved]

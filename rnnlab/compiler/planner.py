@@ -14,7 +14,7 @@ from rnnlab.compiler.plan import Plan
 from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.rewrite import expose_products, merge_products, split_products
 from rnnlab.compiler.single_step import StepKernel, Stepper
-from rnnlab.compiler.target import Target
+from rnnlab.compiler.target import Target, idle_autocast
 from rnnlab.compiler.trace import Call, trace_step
 from rnnlab.compiler.watch import Watch
 
@@ -62,7 +62,8 @@ class Planner:
         result = self._made.pop(key, None)  # Putting it back makes it the most recent.
         if result is None:
             try:
-                result = make(self, call, batch)
+                with idle_autocast(call.target):
+                    result = make(self, call, batch)
             except CompileError as error:
                 result = str(error)
         self._made[key] = result

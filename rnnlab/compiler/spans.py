@@ -21,7 +21,9 @@ MIN_SPAN_ROWS = 1024
 MAX_SPANS = 16
 
 
-def divide(steps: int, batch: int, row_bytes: int, target: Target, mask: Tensor | None) -> list[int]:
+def divide(
+    steps: int, batch: int, row_bytes: int, target: Target, mask: Tensor | None
+) -> list[int]:
     """The length of each span. With a mask, spans have about equally many real steps, and some."""
     rows = steps * batch if mask is None else int(mask.sum())
     least = GPU_SPAN_BYTES if target.is_gpu else CPU_SPAN_BYTES

@@ -35,7 +35,7 @@ class Target(NamedTuple):
 def target_for(x: Tensor, proven_only: bool) -> Target:
     """Raises `CompileError` if nothing but the plain loop can run on the device of `x`."""
     kind = "cpu" if x.is_cpu else x.device.type
-    narrow = torch.get_autocast_dtype(kind) if _is_autocast(kind) else None
+    narrow = autocast_dtype(kind)
     if kind in TRITON_DEVICES:
         return Target(x.device, narrow, _open_ways(proven_only))
     if kind != "cpu":
@@ -57,24 +57,20 @@ def _open_ways(proven_only: bool) -> tuple[str, ...]:
     return ways
 
 
-def _is_autocast(kind: str) -> bool:
-    return kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
+def autocast_dtype(kind: str) -> torch.dtype | None:
+    enabled = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if enabled else None
 
 
 @contextmanager
 def idle_autocast(target: Target) -> Iterator[None]:
-    """Autocast to float32, which changes nothing, but lets a trace see if the step switches it."""
-    if target.narrow is None:
+    """Autocast to float32: it changes nothing, yet a trace can see if the step switches it."""
+    kind = target.device.type
+    if (before := autocast_dtype(kind)) is None:
         yield
         return
-    torch.set_autocast_dtype(target.device.type, torch.float32)
+    torch.set_autocast_dtype(kind, torch.float32)
     try:
         yield
     finally:
-        torch.set_autocast_dtype(target.device.type, target.narrow)
-
-
-def switched_autocast(target: Target) -> bool:
-    kind = target.device.type
-    idle = _is_autocast(kind) and torch.get_autocast_dtype(kind) == torch.float32
-    return target.narrow is not None and not idle
+        torch.set_autocast_dtype(kind, before)

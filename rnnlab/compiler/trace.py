@@ -15,7 +15,7 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.graph import Trace
 from rnnlab.compiler.operations import is_random
 from rnnlab.compiler.record import Recorder, own_autograd
-from rnnlab.compiler.target import Target, idle_autocast, switched_autocast
+from rnnlab.compiler.target import Target, autocast_dtype
 from rnnlab.compiler.watch import Watch, describe, without_side_effects
 
 
@@ -41,7 +41,9 @@ class Call:
         if not batch:
             raise CompileError("the batch is empty")
         if target.narrow:
-            leaves = tuple([t.float() if t.dtype == target.narrow else t for t in g] for g in leaves)
+            leaves = tuple(
+                [t.float() if t.dtype == target.narrow else t for t in g] for g in leaves
+            )
         return cls(step, leaves[0], leaves[1], leaves[2], structures, watch, target)
 
     @property
@@ -93,7 +95,7 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
         recorder.add_input(tensor, position=position, requires_grad=tensor.requires_grad)
         for position, tensor in enumerate([*groups[0], *groups[1], *groups[2], *call.watch.tensors])
     ]
-    with idle_autocast(call.target), _EscapeGuard(recorder, call.target), recorder:
+    with _EscapeGuard(recorder, call.target), recorder:
         output, state = call.step(*map(TreeSpec.unflatten, call.structures, groups))
     if recorder.refusal:
         raise recorder.refusal
@@ -150,13 +152,14 @@ class _EscapeGuard(TorchFunctionMode):
 
     def __init__(self, recorder: Recorder, target: Target) -> None:
         super().__init__()
-        self.recorder, self.target = recorder, target
+        self.recorder, self.kind = recorder, target.device.type
+        self.autocast = autocast_dtype(self.kind)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in self.NAMES:
             self.recorder.refuse(f"it uses {name.strip('_')}, which must run at every step")
-        if switched_autocast(self.target):
+        if self.autocast and autocast_dtype(self.kind) != self.autocast:
             self.recorder.refuse("it switches autocast")
         lists = [arg for arg in args if isinstance(arg, list | tuple)]
         if name in self.CONSTRUCTORS and any(isinstance(v, Tensor) for v in tree_leaves(lists)):

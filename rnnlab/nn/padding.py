@@ -8,12 +8,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from rnnlab.nn.state import moved
+
 Lengths = Tensor | Sequence[int]
 
 
 def mask_from_lengths(lengths: Lengths, steps: int) -> Tensor:
     """Boolean `[steps, batch]`, true for the first `lengths[row]` steps of each row."""
-    lengths = torch.as_tensor(lengths)
+    lengths = lengths if isinstance(lengths, Tensor) else torch.as_tensor(lengths, device="cpu")
     if lengths.dim() != 1 or lengths.is_floating_point() or lengths.dtype == torch.bool:
         raise ValueError(f"lengths must hold a whole number for each row, got {lengths}")
     for length in lengths.tolist():
@@ -39,9 +41,9 @@ def checked_flags(
                 f"{name} must be boolean [{axes}] = {shape}, "
                 f"got {flags.dtype} with the shape {list(flags.shape)}"
             )
-        found[name] = (flags.t() if batch_first else flags).to(like.device)
+        found[name] = moved(flags.t() if batch_first else flags, like.device)
     if lengths is not None:
-        within = mask_from_lengths(lengths, steps).to(like.device)
+        within = moved(mask_from_lengths(lengths, steps), like.device)
         if within.shape[1] != batch:
             raise ValueError(f"lengths has {within.shape[1]} entries for a batch of {batch}")
         found["mask"] = within & found["mask"] if "mask" in found else within

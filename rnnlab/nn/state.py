@@ -37,12 +37,20 @@ def suit(state: State, x: Tensor) -> State:
         if state.dtype == x.dtype and state.device == x.device:
             return state
         floating = x.is_floating_point() and state.is_floating_point()
-        return state.to(x.device, torch.promote_types(x.dtype, state.dtype) if floating else None)
+        state = moved(state, x.device)
+        return state.to(torch.promote_types(x.dtype, state.dtype)) if floating else state
     if isinstance(state, tuple | list):
         return _rebuild(state, [suit(part, x) for part in state])
     if isinstance(state, Mapping):
         return _rebuild(state, [suit(part, x) for part in state.values()])
     return state
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy from ordinary memory of the host is safe without waiting for the device's queue."""
+    if tensor.device == device:
+        return tensor
+    return tensor.to(device, non_blocking=tensor.is_cpu and not tensor.is_pinned())
 
 
 def _rebuild(like: Any, parts: list[State]) -> State:

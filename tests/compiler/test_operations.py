@@ -127,7 +127,9 @@ class Each(nn.Cell):
 
 
 @pytest.mark.parametrize("group", GROUPS)
-def test_operations_fuse_and_agree(group):
+def test_operations_fuse_and_agree(group, kernels, monkeypatch):
+    for name in ("W", "HEADS", "SQUARE"):
+        monkeypatch.setitem(globals(), name, globals()[name].to(torch.get_default_device()))
     x = sequence(3, 4, 6)
     with torch.no_grad():  # Kinks and ties, where each derivative has a convention of its own.
         x[0, 0] = torch.tensor([0.0, 1.0, -1.0, 0.3, 1.0, -0.2], dtype=torch.float64)

@@ -103,7 +103,7 @@ class RandomCell:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RNNLAB_RANDOM_CELLS", "20"))))
-def test_random_cell_agrees(seed):
+def test_random_cell_agrees(seed, kernels):
     torch.manual_seed(seed)
     maker = RandomCell(seed)
     cell = maker.build()

@@ -233,8 +233,6 @@ def test_auto_works_under_pytorchs_transforms():
     torch.testing.assert_close(torch.autograd.grad(checkpointed.sum(), x)[0], expected)
     torch.testing.assert_close(observe(torch.compile(layer, backend="eager"), x), observe(layer, x))
     torch.testing.assert_close(torch.export.export(layer, (x,)).module()(x), layer(x))
-    with torch.autocast("cpu"):
-        assert "autocast" in layer.explain(x).reason
 
 
 def test_auto_works_in_bfloat16():

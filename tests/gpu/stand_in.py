@@ -49,7 +49,9 @@ class StandInCard:
             command = triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name
             usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
         registers, spills = int(usage["REG"]), int(usage["STACK"]) // 4
-        self.loaded.append({"name": name, "registers": registers, "spills": spills, "shared": shared})
+        self.loaded.append(
+            {"name": name, "registers": registers, "spills": spills, "shared": shared}
+        )
         return name, name, registers, spills, min(1024, REGISTERS // max(8, -(-registers // 8) * 8))
 
     def unload_module(self, module):

@@ -17,6 +17,8 @@ MAX_WEIGHT_BYTES = 160 << 10
 # Each sum of a product is shared by this many threads, and ends with two shuffles.
 _THREADS_PER_SUM = 4
 _WEIGHTS_PER_THREAD = 64
+# A thread holds the operand's values for its terms. With 32, two 128 x 128 weights spill.
+_TERMS_PER_THREAD = 16
 
 
 class PersistentWriter(Writer):
@@ -46,6 +48,7 @@ class PersistentWriter(Writer):
         count = sum(depth * width for depth, width in blocks.values())
         if count * itemsize > MAX_WEIGHT_BYTES:
             raise CompileError(f"{count * itemsize >> 10} KiB of weights do not fit in registers")
+        self._deepest = max((depth for depth, _ in blocks.values()), default=0)
         widest = max((width for _, width in blocks.values()), default=0)
         along_row = max(value.width for value in values) // 4
         return threads_for(max(_THREADS_PER_SUM * widest, count // _WEIGHTS_PER_THREAD, along_row))
@@ -107,7 +110,7 @@ class PersistentWriter(Writer):
 
     def _sharing(self, width: int) -> int:
         """How many threads share each sum of a product's tile."""
-        return max(1, min(32, self._threads // padded(width)))
+        return min(32, max(1, self._threads // padded(width), self._deepest // _TERMS_PER_THREAD))
 
     def _spread(self, name: str, value: Value, width: int) -> str:
         return f"tl.broadcast_to({name}, [{padded(width)}])" if value.width == 1 < width else name

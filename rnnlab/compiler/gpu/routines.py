@@ -92,7 +92,8 @@ class _Stepwise(_GpuRoutine):
         self._writer = writer = StepwiseWriter(program, _name(dtype), narrow and _name(narrow))
         self._adopt(writer.write())
         count = len(writer.launches)
-        self.way = f"a CUDA graph of {count} kernel{'s' * (count > 1)} a step, and the products"
+        self.way = f"a CUDA graph of {count} kernel{'s' * (count > 1)} a step"
+        self.way += " and the library's products" if writer.rounds else ""
         self._product_type = narrow or dtype
         counters = torch.int64, torch.int64
         self._point = self._kernel("point", *counters, 0, 0, dtype, *self._buffer_types())
@@ -116,7 +117,9 @@ class _Stepwise(_GpuRoutine):
         return [memory[pair[layout.steps % 2]] for pair in self.program.swaps]
 
     def _workspace(self, lane: Lane, batch: int) -> Workspace:
-        space = Workspace.find(lane, self._writer, self.text, self._kernels, self._product_type, batch)
+        space = Workspace.find(
+            lane, self._writer, self.text, self._kernels, self._product_type, batch
+        )
         if lane.replays:
             self._workspaces.add(space)  # It lasts as long as some routine has a use for it.
         return space

@@ -1,8 +1,8 @@
 """A loop whose next state is `a * state + b`, value by value, as a parallel scan.
 
 A program takes some columns of one row, and `RUNS` runs of `RUN` steps at a time. It composes each
-run into one step, scans those for the state at which each run starts, and then takes the runs' steps
-side by side. Tiles are `[run, column]`.
+run into one step, scans those for the state at which each run starts, and then takes the steps of
+all runs side by side. Tiles are `[run, column]`.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ class ScanWriter(Writer):
     """`name(steps, batch, numbers, *buffers)`, on a grid of `programs_per_row` for each row."""
 
     def __init__(self, program: Program, dtype: str) -> None:
-        if any(v.op in (Op.PRODUCT, Op.REDUCE) and v not in program.given for v in program.values()):
+        if any(
+            v.op in (Op.PRODUCT, Op.REDUCE) and v not in program.given for v in program.values()
+        ):
             raise NotLinear
         super().__init__(program, dtype, find_cuts(program))
         self.weights: dict[int, None] = {}
@@ -45,7 +47,8 @@ class ScanWriter(Writer):
                     after.append(self._store_row(place.shifted(offset), size, name))
         for _ in self._each_step():
             self._take_step()
-        self.lines += [f"{n} = loops.last({self._states[key]}, i)" for key, n in carried.items()]
+        self.lines.append(f"last = i == tl.minimum({RUNS - 1}, (steps - 1 - first) // {RUN})")
+        self.lines += [f"{n} = loops.pick({self._states[key]}, last)" for key, n in carried.items()]
         for (place, size), total in self._sums.items():
             before.append(f"{total} = tl.full([{RUNS}, {_columns(size)}], 0, {self.real})")
             after.append(self._store_row(place, size, f"tl.sum({total}, 0, keep_dims=True)"))
@@ -63,7 +66,9 @@ class ScanWriter(Writer):
             *after,
         ]
         arguments = ["steps", "batch", "numbers", *(buffer.name for buffer in self.buffers)]
-        return self.source([self.kernel(self.program.name, arguments, arguments[:2], body)], THREADS)
+        return self.source(
+            [self.kernel(self.program.name, arguments, arguments[:2], body)], THREADS
+        )
 
     def _each_step(self) -> Iterator[str]:
         """Turns to each step of a run, and gives the code for whether the sequence has it."""
@@ -78,7 +83,9 @@ class ScanWriter(Writer):
         run = None
         for real in self._each_step():
             names = (self.name(part, offset, width) for part in form)
-            step = ", ".join(f"tl.where({real}, {n}, {c})" for n, c in zip(names, "101", strict=True))
+            step = ", ".join(
+                f"tl.where({real}, {n}, {c})" for n, c in zip(names, "101", strict=True)
+            )
             code = step if run is None else f"loops.compose({run}, {step})"
             run = ", ".join(map(self.new_name, Affine._fields))
             self.lines.append(f"{run} = {code}")
@@ -119,8 +126,9 @@ class ScanWriter(Writer):
 
     def conditions(self, buffer: Buffer, width: int, storing: bool) -> list[str]:
         found = [self._is_real()] if buffer.extent is Extent.SEQUENCE else []
-        if width == 1:
-            return [*found, "(part == 0)"] if storing else found
+        if width == 1:  # Every program of a row has the scalars, and the first stores them.
+            first = "(part + 0 * i == 0)" if found else "(part == 0)"
+            return [*found, first] if storing else found
         return found if width == self.programs_per_row * COLUMNS else [*found, f"(j < {width})"]
 
 

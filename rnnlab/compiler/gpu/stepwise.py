@@ -50,11 +50,17 @@ class StepwiseWriter(Writer):
                 if row not in operands:
                     operands[row] = self.operands.reserve(width_of(row))
                     for offset, piece in with_offsets(row):
-                        self._stores[ready[value]].append(Store(operands[row].shifted(offset), piece))
+                        self._stores[ready[value]].append(
+                            Store(operands[row].shifted(offset), piece)
+                        )
                 self.places[value] = place = self.products.reserve(value.width)
-                self.rounds[ready[value]].append(Product(operands[row].offset, weight, place.offset))
+                self.rounds[ready[value]].append(
+                    Product(operands[row].offset, weight, place.offset)
+                )
                 depth, width = width_of(row), value.width
-                self.shapes[weight.position] = (width, depth) if weight.transposed else (depth, width)
+                self.shapes[weight.position] = (
+                    (width, depth) if weight.transposed else (depth, width)
+                )
                 ready[value] += 1
         for store in self.program.stores:
             self._stores[ready[store.piece.value]].append(store)
@@ -71,7 +77,10 @@ class StepwiseWriter(Writer):
         kernels.append(self._launch("turn", turn))
         entries = ["steps", "batch", "numbers", *(buffer.name for buffer in self.buffers)]
         fill = [f"tl.store(table + {i}, {name}.to(tl.int64))" for i, name in enumerate(entries)]
-        body = ["tl.store(position + tl.program_id(0), 0)", *block("if tl.program_id(0) == 0:", fill)]
+        body = [
+            "tl.store(position + tl.program_id(0), 0)",
+            *block("if tl.program_id(0) == 0:", fill),
+        ]
         kernels.append(self.kernel("point", ["table", "position", *entries], entries[:2], body))
         return self.source(kernels, threads_for(self.widest // 2))
 

@@ -15,8 +15,8 @@ Multiplication = tuple[Tensor, Tensor, Tensor]
 
 
 def capacity_for(batch: int) -> int:
-    """16, 32, 48, 64, 96, 128, 192, ...: all batch sizes need five times the largest's memory."""
-    unit = max(16, 1 << max(0, (batch - 1).bit_length() - 2))
+    """1, 2, 3, 4, 6, 8, 12, ...: all of them take at most 3.5 times the largest's memory."""
+    unit = 1 << max(0, (batch - 1).bit_length() - 2)
     return -(-batch // unit) * unit
 
 
@@ -65,7 +65,9 @@ class Workspace:
                 weight = self._weights[i] if transposed else self._weights[i].t()
                 operand = operands.narrow(1, start, weight.shape[0])
                 rounds[number].append((operand, weight, products.narrow(1, end, weight.shape[1])))
-        launches = [partial(k, rows, self.table, self.position, operands, products) for k in kernels]
+        launches = [
+            partial(k, rows, self.table, self.position, operands, products) for k in kernels
+        ]
 
         def step() -> None:
             for multiplications, launch in zip(rounds, launches, strict=True):

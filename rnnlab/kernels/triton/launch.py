@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 from triton import OutOfResources
 
-# In words for each thread. An exact sine or cosine keeps a few on the stack in any case.
-MAX_SPILLS = 16
+# In words for each thread. Up to 64 KiB for a program stay in its multiprocessor's L1 cache.
+MAX_SPILLS = 32
 
 
 class DoesNotFit(Exception):

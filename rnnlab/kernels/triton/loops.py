@@ -73,5 +73,5 @@ def starts(a, b, kept, carried, i):
 
 
 @triton.jit
-def last(tile, i):
-    return tl.sum(tl.where(i == i.shape[0] - 1, tile, 0), 0, keep_dims=True)
+def pick(tile, chosen):
+    return tl.sum(tl.where(chosen, tile, 0), 0, keep_dims=True)

@@ -61,7 +61,9 @@ class RNNCell(ClassicCell):
 
     def library_kernel(self, x: Tensor) -> SequenceFunction | None:
         function = _LIBRARY_KERNELS.get(type(self.activation))
-        options = self.recurrent_dropout or self.start_bias is not None or has_hooks(self.activation)
+        options = (
+            self.recurrent_dropout or self.start_bias is not None or has_hooks(self.activation)
+        )
         if function is None or options or not self.runs_only(RNNCell.forward):
             return None
         return partial(run_with_one_state, function, self) if cudnn_is_faster(self, x) else None

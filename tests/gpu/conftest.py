@@ -1,0 +1,1 @@
+collect_ignore = ["builds.py", "stand_in.py"]
