@@ -207,7 +207,7 @@ class Plan:
     def _all_steps(self, node: Node, layout: Layout, values: dict[Node, Any]) -> Tensor:
         return values[node] if node in self.varying else layout.spread(values[node])
 
-    def _over_all_steps(self, node: Node, layout: Layout, values: dict[Node, Any]) -> Any:
+    def _over_all_steps(self, node: Node, layout: Layout, values: dict[Any, Any]) -> Any:
         sources = node.all_input_nodes
         if node.target is operator.getitem:
             return apply(node, values)

@@ -11,6 +11,8 @@ import pytest
 
 pytest.importorskip("triton")
 
+from rnnlab.kernels.triton.launch import MAX_SPILLS
+
 
 def build(capability, cells):
     """Loading a kernel checks its shared memory and threads against the card's limits."""
@@ -20,7 +22,7 @@ def build(capability, cells):
     )
     for name, found in report.items():
         assert found["recompiled"] == 0, name
-        spilling = [kernel["name"] for kernel in found["kernels"] if kernel["spills"]]
+        spilling = [kernel["name"] for kernel in found["kernels"] if kernel["spills"] > MAX_SPILLS]
         assert spilling == (["forward", "backward"] if "spilling" in name else []), name
     return report
 

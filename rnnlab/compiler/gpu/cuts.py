@@ -21,6 +21,7 @@ def find_cuts(program: Program) -> Cuts:
     state_of = program.state_of
     links: list[tuple[Value, Value | Buffer, int]] = []  # A part, its whole, and its offset there.
     cuts: Cuts = defaultdict(set, {state: set() for state, _ in program.swaps})
+    found: list[tuple[Value, Value | Buffer, int]]
     for value in program.values():
         if value in program.given:
             buffer, offset = program.given[value]

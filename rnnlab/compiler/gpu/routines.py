@@ -89,7 +89,7 @@ class _Stepwise(_GpuRoutine):
     def __init__(self, program: Program, dtype: torch.dtype, target: Target, way: str) -> None:
         super().__init__(program, dtype, target)
         narrow = target.narrow if dtype == torch.float32 else None
-        self._writer = writer = StepwiseWriter(program, _name(dtype), narrow and _name(narrow))
+        self._writer = writer = StepwiseWriter(program, _name(dtype), _name(narrow or dtype))
         self._adopt(writer.write())
         count = len(writer.launches)
         self.way = f"a CUDA graph of {count} kernel{'s' * (count > 1)} a step"

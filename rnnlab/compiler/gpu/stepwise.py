@@ -26,10 +26,10 @@ class StepwiseWriter(Writer):
     """`point(table, position, steps, batch, numbers, *buffers)`, and for the rest of `launches`
     `name(table, position, operands, products)`. All run on a grid of rows."""
 
-    def __init__(self, program: Program, dtype: str, narrow: str | None) -> None:
+    def __init__(self, program: Program, dtype: str, narrow: str) -> None:
         super().__init__(program, dtype, {})
-        self.operands = Buffer("operands", Extent.ROWS, narrow=narrow is not None)
-        self.products = Buffer("products", Extent.ROWS, narrow=narrow is not None)
+        self.operands = Buffer("operands", Extent.ROWS, narrow=narrow != dtype)
+        self.products = Buffer("products", Extent.ROWS, narrow=narrow != dtype)
         self.rounds: dict[int, list[Product]] = defaultdict(list)
         self.shapes: dict[int, tuple[int, int]] = {}
         self._narrow = f"tl.{narrow}"

@@ -17,13 +17,14 @@ def weight_tile(
 ):
     """A block of a weight as `[DEPTH / LANES, WIDTH, LANES]`, padded with zeros.
 
-    Triton lays threads over the last axes first. So a sum over the first axis stays within a
-    thread, and one over the last within a warp.
+    It is read as a vector, which every release of Triton deals to the threads in order. So a sum
+    over the first axis stays within a thread, and one over the last within a warp.
     """
     run: tl.constexpr = DEPTH // LANES
-    k = tl.arange(0, run)[:, None, None] + run * tl.arange(0, LANES)[None, None, :]
-    n = tl.arange(0, WIDTH)[None, :, None]
-    return tl.load(corner + k * down + n * across, (k < depth) & (n < width), 0)
+    i = tl.arange(0, DEPTH * WIDTH)
+    k, n = i // (WIDTH * LANES) + i % LANES * run, i // LANES % WIDTH
+    values = tl.load(corner + k * down + n * across, (k < depth) & (n < width), 0)
+    return tl.reshape(values, [run, WIDTH, LANES])
 
 
 @triton.jit
@@ -38,9 +39,9 @@ def store_sums(start, tile, width: tl.constexpr, LANES: tl.constexpr):
 
     A plain store would first pass it through shared memory, at the price of two barriers.
     """
-    n = tl.max_contiguous(tl.arange(0, tile.shape[0]), 1)[:, None]
-    lane = tl.arange(0, LANES)[None, :]
-    tl.store(start + n + 0 * lane, tile[:, None], (n < width) & (lane == 0))
+    i = tl.arange(0, tile.shape[0] * LANES)
+    values = tl.reshape(tl.broadcast_to(tile[:, None], [tile.shape[0], LANES]), i.shape)
+    tl.store(start + i // LANES, values, (i < width * LANES) & (i % LANES == 0))
 
 
 @triton.jit
