@@ -62,8 +62,8 @@ def print_ranking(folders: Sequence[str | Path], **options: Any) -> list["Compar
         print(f"{lead}{table.title(comparison)}", *table.problem_settings(comparison), sep="  ")
         print(f"{table.summary(comparison)}\n")
         # The page and the CSV files have every score; a terminal has room for few.
-        name = comparison.metric.removeprefix("val/")
-        shown = [m for m in comparison.metrics() if m.partition("/")[2] in (name, "accuracy", "f1")]
+        names = comparison.metric.removeprefix("val/"), "loss", "accuracy"
+        shown = [metric for metric in comparison.metrics() if metric.partition("/")[2] in names]
         columns = table.columns(comparison, shown)
         rows = zip(*([column.heading, *column.cells] for column in columns), strict=True)
         print_table(list(rows), [at for at, column in enumerate(columns) if column.is_number])

@@ -74,8 +74,8 @@ class Point:
 
     @property
     def seconds(self) -> float | None:
-        """Of one run, on average."""
-        times = [run.seconds for run in self.finished or self.runs if run.seconds is not None]
+        """Of one finished run, on average."""
+        times = [run.seconds for run in self.finished if run.seconds is not None]
         return fmean(times) if times else None
 
     @property
