@@ -117,6 +117,8 @@ def test_every_task_resumes_exactly_and_trains_on_two_devices(name):
         f"trainer.limit_val_batches=1 trainer.limit_test_batches=0 {EXACT} "
         "checkpoint.every_seconds=0"
     )
+    if name == "sparse_linear":  # from zeros, many rows tie, and rounding then decides the AUC
+        short += " model.init=uniform"
     config = Experiment(name, short.split()).config()
     drops = [key for key in options(resolve_type(config.task, "task", "")) if "dropout" in key]
     task = config.task | dict.fromkeys(drops, 0.0)
