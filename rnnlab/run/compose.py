@@ -63,7 +63,7 @@ class Experiment:
 
     def value(self, key: str, resolve: bool = True) -> Any:
         """What one dotted key holds, or None. No plugin is run, and no type is imported."""
-        tree = {**self._merger.tree, "hydra": self._hydra}
+        tree: Any = {**self._merger.tree, "hydra": self._hydra}
         for name in key.split("."):
             tree = tree.get(name) if isinstance(tree, dict) else tree
         if not resolve or "${" not in str(tree):

@@ -80,7 +80,8 @@ class Cluster:
         self._jobs |= started
 
     def wait(self, seconds: float) -> dict[int, Outcome]:
-        deadline, done = time.monotonic() + seconds, []
+        deadline = time.monotonic() + seconds
+        done: list[int] = []
         while not done and time.monotonic() < deadline:
             time.sleep(0.1 if self._shares else seconds)
             done = [place for place, (_, job) in self._jobs.items() if job.done()]

@@ -25,7 +25,8 @@ class Axis:
 
     @classmethod
     def of(cls, override: Override) -> "Axis":
-        sweep, word = override.value(), str(override.input_line)
+        sweep: Any = override.value()
+        word = str(override.input_line)
         with blame(word):
             if isinstance(sweep, IntervalSweep):
                 values = [str(sweep.start), str(sweep.end)]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from rnnlab.registry import ConfigError
@@ -119,9 +119,7 @@ class Study:
         guided = _GUIDED_DRAWS if self._search.sampler == "tpe" else 0
         copy = optuna.create_study(direction=self._search.goal())
         copy.add_trials(map(_lesson, tried.values() if guided else ()))
-        samplers: list[Any] = [guide, RandomSampler(seed)]
-        sampler: BaseSampler
-        for sampler in chain(repeat(samplers[0], guided), repeat(samplers[1], _RANDOM_DRAWS)):
+        for sampler in chain(repeat(guide, guided), repeat(RandomSampler(seed), _RANDOM_DRAWS)):
             copy.sampler = sampler
             if (words := self._words(copy.ask(self._distributions).params)) not in tried:
                 return words

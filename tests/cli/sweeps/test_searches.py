@@ -4,6 +4,9 @@ from pathlib import Path
 import optuna
 import pytest
 
+from rnnlab.run.sweep.plan import Plan
+from rnnlab.run.sweep.study import Study
+
 RATES = "optimizer.lr=tag(log,interval(1e-4,0.1))"
 
 
@@ -70,6 +73,24 @@ def test_sweeps_that_share_a_storage_share_its_budget_and_repeat_no_point(cli, t
     assert len(study_in("shared.db").trials) == 3 and not Path("one/study.db").exists()
     other = cli(f"{search} data.unroll=5 hydra.sweep.dir=three")
     assert other.status == 2 and "differs in its settings" in other.err
+
+
+@pytest.mark.parametrize("budget", [1, 2])
+def test_machines_that_draw_at_the_same_moment_neither_collide_nor_overspend(budget, monkeypatch):
+    words = ["search=random", RATES, f"search.trials={budget}", "search.storage=sqlite:///s.db"]
+    slow, quick = (Study(Plan.of("tiny.yaml", words), Path()) for _ in range(2))
+    draw = slow._draw
+
+    def overtaken(tried):
+        if not tried:
+            quick.ask()
+        return draw(tried)
+
+    monkeypatch.setattr(slow, "_draw", overtaken)
+    slow.ask()
+    claimed = quick.claimed() + slow.claimed()
+    assert len(claimed) == len(set(claimed)) == budget
+    assert slow.ask() is None and quick.ask() is None
 
 
 def test_a_storages_password_is_written_nowhere(cli, trials, monkeypatch):
