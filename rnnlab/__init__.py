@@ -7,9 +7,13 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["load", "nn", "optim", "register"]
+__all__ = ["export", "load", "nn", "optim", "register"]
 
-_HOMES = {"load": "rnnlab.run.checkpoint", "register": "rnnlab.registry"}
+_HOMES = {
+    "export": "rnnlab.run.export",
+    "load": "rnnlab.run.checkpoint",
+    "register": "rnnlab.registry",
+}
 
 
 def __getattr__(name: str) -> Any:

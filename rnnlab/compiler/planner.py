@@ -1,4 +1,4 @@
-"""Keeps the plans of one layer, and finds the right one for each call."""
+"""Keeps plans, and finds the right one for each call of a layer."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -18,7 +18,10 @@ from rnnlab.compiler.target import Target, idle_autocast
 from rnnlab.compiler.trace import Call, trace_step
 from rnnlab.compiler.watch import Watch
 
-MAX_PLANS = 256
+MAX_PLANS = 512
+
+# A plan takes the weights as inputs, so equal layers share it, as do the trials of a sweep.
+_shared_plans: OrderedDict[Any, Any] = OrderedDict()
 
 
 class Planner:
@@ -29,7 +32,8 @@ class Planner:
     """
 
     def __init__(self) -> None:
-        self._made: OrderedDict[Any, Any] = OrderedDict()
+        # Step kernels are bound to weights, and a GPU's plans hold memory that must end with them.
+        self._own: OrderedDict[Any, Any] = OrderedDict()
         self._watch: Watch | None = None
 
     def call(
@@ -59,16 +63,17 @@ class Planner:
     def _cached(self, make: Callable[..., Any], call: Call, batch: int) -> Any:
         """What `make` returns, or the message of its `CompileError`."""
         key = make, call.watch.key, call.key(), batch
-        result = self._made.pop(key, None)  # Putting it back makes it the most recent.
+        made = _shared_plans if make is _plan and not call.target.is_gpu else self._own
+        result = made.pop(key, None)  # Putting it back makes it the most recent.
         if result is None:
             try:
                 with idle_autocast(call.target):
                     result = make(self, call, batch)
             except CompileError as error:
                 result = str(error)
-        self._made[key] = result
-        if len(self._made) > MAX_PLANS:
-            self._made.popitem(last=False)
+        made[key] = result
+        if len(made) > MAX_PLANS:
+            made.popitem(last=False)
         return result
 
 

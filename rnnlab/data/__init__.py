@@ -1,6 +1,7 @@
 """Readers, vocabularies and batching, and the data modules that put them together."""
 
 from rnnlab.data.base import DataModule, Split
+from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.files import read_text
 from rnnlab.data.labelled import Batch, LabelledData
 from rnnlab.data.text import TextData
@@ -11,6 +12,7 @@ __all__ = [
     "PADDING",
     "Batch",
     "DataModule",
+    "ExampleBatches",
     "LabelledData",
     "Split",
     "TextData",

@@ -1,6 +1,5 @@
 """Labelled sentences, each token of which is a bag of hashed character n-grams."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -13,7 +12,7 @@ from rnnlab.data.files import read_blocks
 from rnnlab.data.generated import reviews
 from rnnlab.data.labelled import Batch, LabelledData
 from rnnlab.data.labels import WORDS, Labels, LabelSummary, label_value
-from rnnlab.data.sparse import check_hash_bits
+from rnnlab.data.ngrams import Ngrams, pack_bags
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.kernels.cpu.gather import gather_rows
 from rnnlab.nn import SparseRows
@@ -58,21 +57,13 @@ class SentenceData(LabelledData[Sentences]):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        check_hash_bits(hash_bits)
-        if not 1 <= min_ngram <= max_ngram <= 16:
-            raise ConfigError(
-                f"data.min_ngram, data.max_ngram: must rise within 1 to 16, "
-                f"got {min_ngram} and {max_ngram}"
-            )
         self.min_ngram, self.max_ngram, self.hash_bits = min_ngram, max_ngram, hash_bits
         self.lowercase, self.label_first, self.header = lowercase, label_first, header
-        self.num_keys = 1 << hash_bits
+        self._ngrams = Ngrams(min_ngram, max_ngram, hash_bits)
+        self.num_keys = self._ngrams.num_keys
 
     def keys_of(self, word: str) -> list[int]:
-        marked = f"<{word}>"
-        lengths = range(self.min_ngram, min(self.max_ngram + 1, len(marked)))
-        pieces = [marked[at : at + n] for n in lengths for at in range(len(marked) - n + 1)]
-        return [zlib.crc32(piece.encode()) % self.num_keys for piece in [marked, *pieces]]
+        return self._ngrams.keys(word)
 
     def example(self) -> SparseRows:
         return SparseRows.from_lists([[[0, 1], [1]], [[1], []], [[0], []]])
@@ -131,12 +122,7 @@ class SentenceData(LabelledData[Sentences]):
             tokens = tokenize(line.text.lower() if self.lowercase else line.text, "word")
             found = [indices.setdefault(token, len(indices) + 1) for token in tokens]
             words.append(np.array(found or [0]))
-        bags = [[], *map(self.keys_of, indices)]
-        sizes = np.array([len(bag) for bag in bags])
-        keys = np.fromiter(chain.from_iterable(bags), np.int32)
-        # A long word then has the same norm as a short one.
-        values = (sizes.repeat(sizes) ** -0.5).astype(np.float32)
-        return Sentences(words, np.append(0, sizes.cumsum()), keys, values, _labels(lines))
+        return Sentences(words, *pack_bags([[], *map(self.keys_of, indices)]), _labels(lines))
 
     def _inputs(self, examples: Sentences, rows: np.ndarray) -> Batch:
         lengths = np.array([len(examples.words[row]) for row in rows])

@@ -1,6 +1,8 @@
 """rnnlab's layers. They are ordinary PyTorch modules, and need neither Hydra nor Lightning."""
 
 from rnnlab.compiler import CompileError, Explanation
+from rnnlab.nn.attention import Attention
+from rnnlab.nn.beam import beam_search
 from rnnlab.nn.bidirectional import Bidirectional
 from rnnlab.nn.cells import (
     Cell,
@@ -15,16 +17,21 @@ from rnnlab.nn.cells import (
     SLSTMCell,
     SLSTMState,
 )
+from rnnlab.nn.crf import CRF
 from rnnlab.nn.decoder import LastStep, RecurrentDecoder
 from rnnlab.nn.draws import drawn
+from rnnlab.nn.encoder_decoder import EncoderDecoder
+from rnnlab.nn.glimpse import GlimpseNetwork, GlimpseSensor
 from rnnlab.nn.graph import Graph, GraphCell, GraphError, NodeError
 from rnnlab.nn.index_linear import IndexLinear, SparseRows
 from rnnlab.nn.inspection import TracedNode, trace_shapes
 from rnnlab.nn.padding import mask_from_lengths
 from rnnlab.nn.parts import Parts, check_causal, holds_recurrence, run_layer
+from rnnlab.nn.pooling import Pool
 from rnnlab.nn.recurrent import BACKENDS, Recurrent, set_backend
 from rnnlab.nn.samplers import BernoulliSampler, CategoricalSampler, NormalSampler, Sampler
 from rnnlab.nn.sequential import Sequential
+from rnnlab.nn.series import NormalizedSequential, Patches
 from rnnlab.nn.stack import MultiRNNCell
 from rnnlab.nn.stateful import Stateful
 from rnnlab.nn.tape import Tape
@@ -34,14 +41,19 @@ from rnnlab.nn.wrappers import LockedDropout, Residual, VariationalDropout, Weig
 
 __all__ = [
     "BACKENDS",
+    "CRF",
+    "Attention",
     "BernoulliSampler",
     "Bidirectional",
     "CategoricalSampler",
     "Cell",
     "CompileError",
     "ConvLSTMCell",
+    "EncoderDecoder",
     "Explanation",
     "GRUCell",
+    "GlimpseNetwork",
+    "GlimpseSensor",
     "Graph",
     "GraphCell",
     "GraphError",
@@ -56,7 +68,10 @@ __all__ = [
     "NodeError",
     "NormStabilizer",
     "NormalSampler",
+    "NormalizedSequential",
     "Parts",
+    "Patches",
+    "Pool",
     "RNNCell",
     "Recurrent",
     "RecurrentDecoder",
@@ -73,6 +88,7 @@ __all__ = [
     "VecsToVecs",
     "WeightDropout",
     "Zoneout",
+    "beam_search",
     "check_causal",
     "drawn",
     "holds_recurrence",
