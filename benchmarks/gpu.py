@@ -8,12 +8,13 @@ file grows as results come, and says what the time did not allow. The exit statu
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from timing import machine
 
 ROOT = Path(__file__).parents[1]
 # Of the whole time: when tests and compilation must end, and when the loops' benchmarks must.
-PREPARED, LOOPS_TIMED = 0.4, 0.8
+PREPARED, LOOPS_TIMED = 0.45, 0.82
 
 
 class Report:
@@ -46,7 +47,7 @@ class Report:
 class Command:
     def __init__(self, *words: str, **variables: str) -> None:
         self.words, self.output = words, tempfile.TemporaryFile("w+")  # noqa: SIM115
-        streams = {"stdout": self.output, "stderr": subprocess.STDOUT}
+        streams = {"stdout": self.output, "stderr": subprocess.STDOUT, "start_new_session": True}
         self.process = subprocess.Popen(
             [sys.executable, "-u", *words], cwd=ROOT, env=os.environ | variables, **streams
         )
@@ -55,7 +56,11 @@ class Command:
         try:
             outcome = f"Exit status {self.process.wait(report.left(share))}."
         except subprocess.TimeoutExpired:
-            self.process.kill()
+            self.process.send_signal(signal.SIGINT)  # pytest then prints the failures so far.
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
             outcome = "Stopped: out of time."
         self.output.seek(0)
         lines = self.output.read().splitlines()[-last_lines:]
@@ -64,7 +69,7 @@ class Command:
 
 
 def run(report: Report, device: str, folder: str) -> bool:
-    tests = Command("-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-rfE", "-n", "8", "tests")
+    tests = Command("-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-rfE", "-n", "12", "tests")
     short_run = "custom_cell", "trainer.max_steps=100", f"hydra.run.dir={folder}/run"
     training = Command("-m", "rnnlab", "train", *short_run, RNNLAB_GPU_WAYS="all")
     with ExitStack() as stack:

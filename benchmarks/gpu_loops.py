@@ -181,10 +181,10 @@ class Mix(nn.Cell):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.width = width
+        self.register_buffer("start", torch.zeros(width))
 
     def initial_state(self, batch_size: int) -> Tensor:
-        return self.zeros(batch_size, self.width)
+        return self.zeros(batch_size, len(self.start))
 
     def forward(self, gates: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         z, candidate = gates.chunk(2, dim=-1)
@@ -197,7 +197,7 @@ def scan_table(device: str) -> list[str]:
     copy = copy_bandwidth()
     lines = ["| minGRU's scan: T, B, H | Forward | With backward |", "| --- | --- | --- |"]
     for steps, batch, width in SCAN_SHAPES:
-        layer = nn.Recurrent(Mix(width), "compiled")
+        layer = nn.Recurrent(Mix(width), "compiled").to(device)
         x = torch.randn(steps, batch, 2 * width, device=device, requires_grad=True)
         seed = torch.randn(steps, batch, width, device=device)
         rivals = {

@@ -39,7 +39,9 @@ class Plan:
             self._fuse()
         self._outputs = trace.outputs
         self._once = self.stages[0]
-        self._row_bytes = sum(kernel.row_bytes for kernel in self.kernels.values())
+        # Without products, a loop has nothing transient for spans to save.
+        multiplies = any(map(self._is_weight_product, trace.operations()))
+        self._row_bytes = multiplies * sum(kernel.row_bytes for kernel in self.kernels.values())
         hoisted = (n for stage in self.stages if stage.kind is Kind.ALL_STEPS for n in stage.nodes)
         weights = {n.all_input_nodes[1] for n in hoisted if self._is_weight_product(n)}
         self._hoisted_weights = [w for w in weights if spec(w).dtype == torch.float32]

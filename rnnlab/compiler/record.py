@@ -168,7 +168,7 @@ class Recorder(TorchDispatchMode):
         """A GPU's dropout is one operation. Its mask needs no `x`, and so can leave the loop."""
         arguments = x, p, train
         _, mask = results = aten.native_dropout(*arguments)
-        self._bind(results, self._draw(aten.native_dropout.default, mask, arguments))
+        self._bind(results, self._draw(aten.native_dropout.default, x, arguments))
         with self:
             return x * mask * (1 / (1 - p) if p < 1 else 0), mask
 

@@ -81,9 +81,8 @@ def trace_step(call: Call, batch: int) -> Trace:
 
 
 def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
-    rows = torch.arange(batch, device="cpu") % call.batch
-
     def example(tensor: Tensor, requires_grad: bool) -> Tensor:
+        rows = torch.arange(batch, device=tensor.device) % call.batch
         return tensor.detach()[rows].contiguous().requires_grad_(requires_grad)
 
     groups = (

@@ -53,7 +53,7 @@ class BackwardLog:
         self.paused = False
         """While set, the links pass no gradient on."""
         self.since = torch.autograd._get_sequence_nr()
-        self._values: dict[int, tuple[Tensor, Tensor]] = {}
+        self._values: dict[int, tuple[Tensor, int, Tensor]] = {}
 
     def owns(self, node: Any) -> bool:
         return getattr(node, "log", None) is self
@@ -62,12 +62,14 @@ class BackwardLog:
         self.ran = True
         for weight in weights:
             if id(weight) not in self._values:
-                self._values[id(weight)] = weight, weight.detach().clone()
+                self._values[id(weight)] = weight, weight._version, weight.detach().clone()
 
     def saw_change(self) -> bool:
-        """An update through `.data` leaves no other trace."""
+        """An update through `.data` shows only in the values, which on a GPU are a wait away."""
         values, self._values = self._values, {}
-        return not all(torch.equal(weight, before) for weight, before in values.values())
+        if any(weight._version != version for weight, version, _ in values.values()):
+            return True
+        return not all(torch.equal(weight, before) for weight, _, before in values.values())
 
 
 class Chunk:

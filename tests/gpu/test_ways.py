@@ -1,5 +1,7 @@
 """Each way of running a loop on a GPU: in the interpreter, and on a card where there is one."""
 
+import gc
+
 import pytest
 import torch
 from agreement import FunctionCell, assert_agrees, flags, observe, random_state, sequence
@@ -204,6 +206,16 @@ def test_autocast_narrows_products_and_keeps_float32_state(kernels, dtype, make)
     assert 1e-5 < error_of(mixed, exact) < 4 * torch.finfo(dtype).eps
 
 
+def test_each_autocast_dtype_has_its_own_workspace(triton_kernels):
+    weight = torch.eye(6)
+    layer = nn.Recurrent(FunctionCell(lambda h: (h @ weight).relu()), "compiled")
+    x, h = torch.zeros(2, 1, 6), torch.full((1, 6), 2.0**20)
+    with torch.no_grad(), torch.autocast(x.device.type, torch.float16):
+        layer(x)
+    with torch.no_grad(), torch.autocast(x.device.type, torch.bfloat16):
+        assert torch.equal(layer(x, h)[1], h)  # In float16 it would overflow.
+
+
 def test_under_autocast_small_steps_still_add_up(kernels):
     """In 16 bits, 1 + 2**-12 is 1."""
     layer = nn.Recurrent(FunctionCell(torch.relu, 2), "compiled")
@@ -281,6 +293,7 @@ def test_a_callers_own_graph_and_streams_can_hold_a_layer(hidden):
         on_side = [layer(x) for _ in range(2)]
     torch.cuda.current_stream().wait_stream(side)
     torch.testing.assert_close(on_side, [layer(x)] * 2)
+    gc.collect()  # Destroying an earlier test's graph would end the capture.
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         captured = layer(x)
     x.normal_()

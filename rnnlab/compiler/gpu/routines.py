@@ -51,6 +51,8 @@ class _GpuRoutine(Routine):
 
     def _kernel(self, name: str, *arguments: Any, may_spill: bool = False) -> Kernel:
         source = self._source
+        # float64 is for checking results, and should check the way that float32 takes.
+        may_spill = may_spill or self.dtype == torch.float64
         return Kernel(source.text, name, arguments, source.threads, source.exact, may_spill)
 
     def _buffer_types(self) -> list[torch.dtype]:

@@ -38,7 +38,7 @@ class Workspace:
     ) -> "Workspace":
         rows = capacity_for(batch)
         # A graph keeps the library's choice of TF32, too.
-        key = text, repr((writer.rounds, writer.shapes)), rows, _precision_switches()
+        key = text, repr((writer.rounds, writer.shapes)), rows, dtype, _precision_switches()
         with torch.inference_mode(False):
             return lane.shared(key, partial(cls, lane, writer, kernels, dtype, rows))
 
