@@ -1,9 +1,9 @@
-# Classifies small images from three glimpses, and learns by REINFORCE where to take them.
+# Classifies small images from four glimpses, and learns by REINFORCE where to take them.
 defaults: [rnnlab, {data: images}, {task: glimpse}, _self_]
 
 model:
   type: glimpse_network
-  glimpses: 3
+  glimpses: 4
   random_glimpses: false
   sensor: {type: glimpse_sensor}
   features:

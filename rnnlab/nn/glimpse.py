@@ -19,7 +19,7 @@ _PRIME, _MULTIPLIER = 2**31 - 1, 48271  # Of the generator MINSTD: products fit 
 
 class GlimpseSensor(nn.Module):
     """`scales` square patches around a location, each twice as wide as the last, and all
-    averaged down to `size` by `size` values. `size` defaults to a third of the shorter side.
+    averaged down to `size` by `size` values. `size` defaults to a quarter of the shorter side.
 
     A location is `(x, y)`, from -1 to 1 between the image's edges. Pixels are interpolated, and
     zero outside the image.
@@ -35,7 +35,7 @@ class GlimpseSensor(nn.Module):
 
     def sides(self, height: int, width: int) -> list[int]:
         """Of the patches, in pixels."""
-        size = self.size or math.ceil(min(height, width) / 3)
+        size = self.size or math.ceil(min(height, width) / 4)
         sides = [size * 2**scale for scale in range(min(self.scales, 32))]
         if sides[-1] > 4 * max(height, width):
             raise ValueError(
@@ -103,8 +103,8 @@ class GlimpseNetwork(nn.Module):
         locator: nn.Module,
         head: nn.Module,
         sensor: GlimpseSensor | None = None,
-        glimpses: int = 3,
-        std: float = 0.2,
+        glimpses: int = 4,
+        std: float = 0.1,
         random_glimpses: bool = False,
     ) -> None:
         super().__init__()

@@ -57,4 +57,4 @@ def test_random_glimpses_are_uniform_and_independent(training):
     draws = locations.transpose(1, 2).flatten(0, 1).numpy()
     assert not tape.log_probs
     assert min(kstest(row, "uniform", (-0.75, 1.5)).pvalue for row in draws) > 0.001
-    assert abs(np.corrcoef(draws) - np.eye(6)).max() < 0.08
+    assert abs(np.corrcoef(draws) - np.eye(8)).max() < 0.08
