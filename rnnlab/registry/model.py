@@ -167,6 +167,11 @@ class _Builder:
                     cause = "a cell runs one step; make it the `cell` of a `type: recurrent` block"
                 elif gets_rows and not isinstance(module, nn.IndexLinear):
                     cause = "it gets sparse rows; put an `index_linear` before it"
+                elif args and type(args[0]) is tuple:
+                    cause = (
+                        f"it gets {len(args[0])} inputs and takes one; "
+                        "this task needs another kind of model, as in its experiment"
+                    )
                 elif input_size not in (None, width):
                     cause = f"size mismatch: its input_size is {input_size}, but it gets {width}"
                 elif gets_indices and input_size and not gets_rows:

@@ -89,9 +89,9 @@ def _time(call: Call) -> tuple[float, float]:
     """Seconds forward and backward. The latter is zero if there is nothing to differentiate."""
     # A layer may work in place, which autograd forbids on a leaf and which would spoil the record.
     args, kwargs = tree_map_only(Tensor, Tensor.clone, (call.args, call.kwargs))
-    start = perf_counter()
+    start = _clock(call)
     output = call.module(*args, **kwargs)
-    forward = perf_counter() - start
+    forward = _clock(call) - start
 
     # As in training, where the loss reads the outputs and not the final state.
     results = _differentiable(output[0] if nn.holds_recurrence(call.module) else output)
@@ -99,9 +99,17 @@ def _time(call: Call) -> tuple[float, float]:
     if not results or not sources:
         return forward, 0.0
     gradients = [torch.randn_like(result) for result in results]
-    start = perf_counter()
+    start = _clock(call)
     torch.autograd.grad(results, sources, gradients, allow_unused=True)
-    return forward, perf_counter() - start
+    return forward, _clock(call) - start
+
+
+def _clock(call: Call) -> float:
+    """The time once the call's devices have finished what they were given."""
+    tensors = (leaf for leaf in tree_leaves(call.args) if isinstance(leaf, Tensor))
+    for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:
+        torch.accelerator.synchronize(device)
+    return perf_counter()
 
 
 def _copied(values: Any) -> Any:

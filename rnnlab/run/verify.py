@@ -34,6 +34,7 @@ class Comparison:
         return self.error <= self.tolerance  # a NaN fails
 
 
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 def verify(model: Module, inputs: Inputs) -> list[Comparison]:
     """Compare outputs, final states and all gradients, in training mode with the same dropout.
 
@@ -65,7 +66,7 @@ def verify(model: Module, inputs: Inputs) -> list[Comparison]:
 
 
 def _error(actual: Tensor, expected: Tensor) -> float:
-    actual, expected = actual.double(), expected.double()
+    actual, expected = actual.cpu().double(), expected.cpu().double()
     return _largest(actual - expected) / (_largest(expected) or 1.0)
 
 
@@ -79,7 +80,7 @@ def _rounded_differently(model: Module) -> Iterator[None]:
     generator = torch.Generator().manual_seed(0)
     originals = {p: p.detach().clone() for p in model.parameters() if p.is_floating_point()}
     for parameter in originals:
-        direction = torch.randn(parameter.shape, generator=generator).sign()
+        direction = torch.randn(parameter.shape, generator=generator).sign().to(parameter)
         parameter.detach().add_(
             parameter.detach() * direction, alpha=torch.finfo(parameter.dtype).eps
         )
@@ -93,12 +94,13 @@ def _rounded_differently(model: Module) -> Iterator[None]:
 def _results(model: Module, inputs: Inputs, state: object) -> dict[str, Tensor]:
     """The model's results, and the gradients of a random combination of them."""
     state = tree_map_only(Tensor, lambda t: t.clone().requires_grad_(t.is_floating_point()), state)
-    with torch.random.fork_rng(devices=[]):
+    gpus = {p.device for p in model.parameters() if p.is_cuda}
+    with torch.random.fork_rng(devices=list(gpus)):
         output, final_state = inputs.run(model, state)
     values = _numbered("output", output) | _numbered("final state", final_state)
     generator = torch.Generator().manual_seed(0)
     results = [value for value in values.values() if value.requires_grad]
-    weights = [torch.randn(r.shape, dtype=r.dtype, generator=generator) for r in results]
+    weights = [torch.randn(r.shape, dtype=r.dtype, generator=generator).to(r) for r in results]
     named = dict(model.named_parameters(prefix="model")) | _numbered("initial state", state)
     sources = {f"gradient of {name}": t for name, t in named.items() if t.requires_grad}
     gradients = torch.autograd.grad(

@@ -1,5 +1,6 @@
 """The commands that look at a model without training it: explain, verify and list."""
 
+import json
 import re
 from pathlib import Path
 
@@ -112,3 +113,20 @@ def test_list_shows_every_name_with_its_options(cli):
     assert all(name in listed for kind in registry.KINDS for name in registry.names(kind))
     assert listed["sorting"] == ["input_size,", "hidden_size,", "bias=true,", "reset_before=false"]
     assert "custom_cell" in listed
+
+
+def test_a_compiled_cell_trains_and_is_explained_in_mixed_precision(cli, train):
+    options = "backend=compiled trainer.precision=bf16-mixed"
+    assert "products may take torch.bfloat16" in cli(f"explain tiny.yaml {options}").out
+    mixed, plain = train(options).json(), train(folder="plain").json()
+    assert mixed != plain and mixed["val/loss"] == pytest.approx(plain["val/loss"], rel=0.01)
+
+
+@pytest.mark.gpu
+def test_runs_move_between_the_cpu_and_a_gpu(cli, train):
+    on_gpu = "trainer.accelerator=auto backend=compiled"
+    assert "Triton" in cli(f"explain tiny.yaml {on_gpu} --time --svg model.svg").out
+    assert cli(f"verify tiny.yaml {on_gpu}").status == 0
+    for run, elsewhere in ((train(on_gpu, "gpu"), "cpu"), (train(folder="cpu"), "gpu")):
+        scores = json.loads(cli(f"eval {run.folder} trainer.accelerator={elsewhere}").out)
+        assert scores["val/loss"] == pytest.approx(run.json()["val/loss"], rel=1e-4)

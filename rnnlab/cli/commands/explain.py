@@ -25,14 +25,17 @@ def run(arguments: Namespace) -> int:
     from rnnlab.run.assemble import prepare
     from rnnlab.run.compose import Experiment
     from rnnlab.run.diagram import save_diagram
-    from rnnlab.run.explain import explain_loops, first_inputs, record_calls
+    from rnnlab.run.explain import explain_loops, record_calls
+    from rnnlab.run.placement import place
     from rnnlab.run.timing import time_layers
 
-    task, data = prepare(Experiment(*experiment_and_overrides(arguments)).config())
-    inputs = first_inputs(task, data)
+    config = Experiment(*experiment_and_overrides(arguments)).config()
+    task, data = prepare(config)
+    device, inputs, autocast = place(task, data, config.trainer)
     with trace_shapes(task.model) as nodes:
         calls = record_calls(task.model, inputs)
-    loops = explain_loops(calls)
+    with autocast():
+        loops = explain_loops(calls)
     if arguments.svg:
         save_diagram(task.model, inputs, arguments.svg)
     rows = [["block", "class", "input", "output", "parameters"]]
@@ -47,7 +50,9 @@ def run(arguments: Namespace) -> int:
         if arguments.source and loop.source:
             print(f"\n{loop.source}")
     if arguments.time:
-        _print_times(time_layers(task.model, inputs))
+        with autocast():
+            times = time_layers(task.model, inputs)
+        _print_times(times, device.type)
     return 0
 
 
@@ -63,7 +68,7 @@ def _print_nodes(nodes: "list[TracedNode]") -> None:
         print_table(rows)
 
 
-def _print_times(times: "list[LayerTime]") -> None:
+def _print_times(times: "list[LayerTime]", device: str) -> None:
     import torch
 
     rows = [["layer", "back end", "calls", "forward ms", "backward ms"]]
@@ -71,5 +76,6 @@ def _print_times(times: "list[LayerTime]") -> None:
         backward = "-" if layer.backward is None else f"{1000 * layer.backward:.2f}"
         forward = f"{1000 * layer.forward:.2f}"
         rows.append([layer.path, layer.backend or "", str(layer.calls), forward, backward])
-    print(f"\nMedian times for one training batch, on {torch.get_num_threads()} CPU thread(s)\n")
+    where = f"{torch.get_num_threads()} CPU thread(s)" if device == "cpu" else device
+    print(f"\nMedian times for one training batch, on {where}\n")
     print_table(rows, right=[2, 3, 4])

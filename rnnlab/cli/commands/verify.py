@@ -16,11 +16,13 @@ def run(arguments: Namespace) -> int:
     from rnnlab.nn import IndexLinear
     from rnnlab.run.assemble import prepare
     from rnnlab.run.compose import Experiment
-    from rnnlab.run.explain import explain_loops, first_inputs, record_calls
+    from rnnlab.run.explain import explain_loops, record_calls
+    from rnnlab.run.placement import place
     from rnnlab.run.verify import verify
 
-    task, data = prepare(Experiment(*experiment_and_overrides(arguments)).config())
-    inputs = first_inputs(task, data)
+    config = Experiment(*experiment_and_overrides(arguments)).config()
+    task, data = prepare(config)
+    inputs = place(task, data, config.trainer).inputs
     calls = record_calls(task.model, inputs)
     loops = explain_loops(calls)
     tables = [call.path for call in calls if isinstance(call.module, IndexLinear)]
