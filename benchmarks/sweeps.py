@@ -74,9 +74,9 @@ def overhead() -> None:
 
 
 def workers() -> None:
-    words = ["seed=range(16)", "data.batch_size=8", "hydra/launcher=joblib"]
+    words = ["seed=range(20)", "data.batch_size=8", "hydra/launcher=joblib"]
     one, two = (train("small.yaml", *words, f"hydra.launcher.n_jobs={n}").seconds for n in (1, 2))
-    print_header("16 trials", "One worker, s", "Two workers, s", "Speed-up")
+    print_header("20 trials", "One worker, s", "Two workers, s", "Speed-up")
     print_row("GRU of 64 units, batches of 8", f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}")
 
 
