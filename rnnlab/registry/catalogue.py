@@ -51,6 +51,14 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "sequential": "rnnlab.nn:Sequential",
         "graph": "rnnlab.nn:Graph",
         "vecs_to_vecs": "rnnlab.nn:VecsToVecs",
+        "crf": "rnnlab.nn:CRF",
+        "pool": "rnnlab.nn:Pool",
+        "patches": "rnnlab.nn:Patches",
+        "normalized_sequential": "rnnlab.nn:NormalizedSequential",
+        "encoder_decoder": "rnnlab.nn:EncoderDecoder",
+        "attention": "rnnlab.nn:Attention",
+        "glimpse_network": "rnnlab.nn:GlimpseNetwork",
+        "glimpse_sensor": "rnnlab.nn:GlimpseSensor",
         "embedding": "rnnlab.registry.blocks:Embedding",
         "linear": "rnnlab.registry.blocks:Linear",
         "index_linear": "rnnlab.registry.blocks:IndexLinear",
@@ -80,18 +88,29 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
         "text": "rnnlab.data.text:TextData",
         "sparse": "rnnlab.data.sparse:SparseData",
         "sentences": "rnnlab.data.sentences:SentenceData",
+        "tagged": "rnnlab.data.tagged:TaggedData",
+        "classification": "rnnlab.data.classification:ClassificationData",
+        "forecasting": "rnnlab.data.forecasting:ForecastingData",
+        "pairs": "rnnlab.data.pairs:PairData",
+        "images": "rnnlab.data.images:ImageData",
+        "adding": "rnnlab.data.memory_tests:AddingData",
+        "copying": "rnnlab.data.memory_tests:CopyingData",
     },
     "task": {
         "language_model": "rnnlab.tasks.language_model:LanguageModel",
         "supervised": "rnnlab.tasks.supervised:Supervised",
+        "tagging": "rnnlab.tasks.tagging:Tagging",
+        "classification": "rnnlab.tasks.classification:Classification",
+        "forecasting": "rnnlab.tasks.forecasting:Forecasting",
+        "seq2seq": "rnnlab.tasks.seq2seq:Seq2Seq",
+        "glimpse": "rnnlab.tasks.glimpse:Glimpse",
+        "adding": "rnnlab.tasks.memory_tests:Adding",
+        "copying": "rnnlab.tasks.memory_tests:Copying",
     },
     "optimizer": _subclasses(torch.optim, Optimizer)
     | {name.lower(): f"rnnlab.optim:{name}" for name in ("SGD", "Adagrad", "AdamW")},
     "scheduler": _subclasses(lr_scheduler, lr_scheduler.LRScheduler),
 }
-for _area in ("text", "tables", "seq", "runs", "sweeps", "export"):
-    for _kind, _types in resolve_name(f"rnnlab.registry.new_{_area}:TYPES").items():
-        _BUILT_IN[_kind] |= _types
 _registered: dict[tuple[Kind, str], type] = {}
 
 
