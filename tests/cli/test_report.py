@@ -119,6 +119,25 @@ def test_what_did_not_finish_has_no_rank(cli):
     assert column("s/report/report.csv", "optimizer.lr")[:2] == ["1", "2"]
 
 
+def test_trials_that_never_began_are_each_counted(cli):
+    write_run("s/1", 2.0, lr=1)  # named by `hydra.sweep.subdir`
+    waiting = [{"overrides": ["optimizer.lr=2", f"seed={n}"], "folder": None} for n in range(3)]
+    finished = {"overrides": ["optimizer.lr=1", "seed=0"], "folder": "1", "state": "finished"}
+    write_sweep("s", [finished, *waiting])
+    assert "repeated" not in cli("report s").out
+    assert column("s/report/report.csv", "unfinished") == ["0", "3"]
+
+
+@pytest.mark.parametrize(
+    ("val", "key", "tables"),
+    [(None, "lookback", 1), ("v.csv", "lookback", 2), (None, "test", 2), ("v.csv", "test", 1)],
+)
+def test_forecasts_of_other_windows_are_ranked_apart(cli, val, key, tables):
+    for number, value in enumerate([None, 24]):
+        write_run(f"all/{number}", 1.0, data={"type": "forecasting", "val": val, key: value})
+    assert cli("report all").out.count("Ranked by") == tables
+
+
 def test_other_data_is_ranked_apart(cli):
     write_run("all/0", 2.0, data={"train": "a.txt"}, status={"data": {"data.train": "x"}})
     same = {"train": "copy.txt", "batch_size": 8}

@@ -8,6 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -23,11 +24,14 @@ from rnnlab.run.sweep.search import Search
 _FREE_DATA_KEYS = {
     *("batch_size", "eval_batch_size", "unroll", "lookback", "train_examples", "test"),
     *("hash_bits", "min_ngram", "max_ngram", "scale", "lowercase", "inputs", "feature_columns"),
-    *("max_length", "source_level", "folder"),
+    *("max_length", "source_level", "folder", "vectors", "freeze_vectors", "extra_words"),
 }
 # Where the targets are labels, and not the tokens themselves.
 _FREE_WITH_LABELS = {"level", "max_vocabulary_size"}
-_OTHER_PROBLEM_KEYS = ("task.type", "task.loss", "trainer.limit_val_batches")
+_OTHER_PROBLEM_KEYS = {
+    *("task.type", "task.loss"),
+    *("trainer.limit_val_batches", "trainer.fast_dev_run", "trainer.overfit_batches"),
+}
 _NO_SETTINGS = ("checkpoint.", "trainer.enable_", "trainer.log_every_n_steps")
 
 
@@ -53,9 +57,9 @@ class Point:
     @property
     def counted(self) -> list[Run]:
         """One run for each seed: a second is no new evidence, and would narrow the interval."""
-        by_seed: dict[int | None, Run] = {}
+        by_seed: dict[int | Path, Run] = {}
         for run in sorted(self.runs, key=lambda run: run.state != "finished"):
-            by_seed.setdefault(run.seed, run)
+            by_seed.setdefault(run.folder if run.seed is None else run.seed, run)
         return list(by_seed.values())
 
     @property
@@ -157,6 +161,10 @@ def _check_metric(metric: str, runs: Iterable[Run]) -> None:
 
 def _is_problem(key: str, run: Run) -> bool:
     section, _, name = key.partition(".")
+    # The first rows of a `val` file go to the lookback. Without one, a `test` file moves the cut.
+    moves_windows = "data.lookback" if "data.val" in run.config else "data.test"
+    if key == moves_windows and run.config.get("data.type") == "forecasting":
+        return True
     if name in _FREE_WITH_LABELS and run.config.get("task.type") in ("classification", "tagging"):
         return False
     return name not in _FREE_DATA_KEYS if section == "data" else key in _OTHER_PROBLEM_KEYS

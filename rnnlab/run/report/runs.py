@@ -78,7 +78,8 @@ def _runs_in(top: Path) -> Iterator[Run]:
         if is_sweep(folder):
             sweep = read_sweep(folder)
             for number, trial in enumerate(sweep.trials):
-                yield _of_trial(folder / (trial.folder or str(number)), sweep, trial)
+                # One that never began has no folder, and its number may be the name of another's.
+                yield _of_trial(folder / (trial.folder or f"({number})"), sweep, trial)
         elif CONFIG in files and {ENVIRONMENT, METRICS, STATUS} & set(files):
             here = folder.resolve()
             trials = (
