@@ -1,5 +1,6 @@
 """Reading a checkpoint, and building a task from one."""
 
+import math
 import shlex
 import zipfile
 from collections.abc import Collection, Sequence
@@ -50,6 +51,8 @@ def read_checkpoint(run: str | Path) -> dict[str, Any]:
     check_version(version, path)
     if missing := [key for key in _REQUIRED if key not in checkpoint]:
         raise DamagedError(f"{path}: damaged: it lacks {', '.join(missing)}")
+    if path == run / LAST and checkpoint.get("progress", {}).get("best_loss", math.inf) < math.inf:
+        raise ConfigError(f"{run / BEST}: missing; to use the last weights, name {path}")
     return checkpoint
 
 
@@ -73,13 +76,17 @@ def trusted_config(
     except UnknownTypeError as error:
         if not (plugins := stored.get("plugins")):
             raise
-        override = shlex.quote(f"plugins=[{','.join(plugins)}]")
-        raise ConfigError(
-            f"{str(error).partition('. ')[0]}. This run was trained with plugins, which are code "
-            f"and run only when you name them. If you trust them, add {override} to the command, "
-            "or pass plugins=[...] to rnnlab.load."
-        ) from error
+        raise unnamed_plugins(str(error).partition(". ")[0], plugins) from error
     return config
+
+
+def unnamed_plugins(cause: str, plugins: Sequence[str]) -> ConfigError:
+    override = shlex.quote(f"plugins=[{','.join(plugins)}]")
+    return ConfigError(
+        f"{cause}. This run was trained with plugins, which are code and run only when you name "
+        f"them. If you trust them, add {override} to the command, or pass plugins=[...] to "
+        "rnnlab.load."
+    )
 
 
 def restore(

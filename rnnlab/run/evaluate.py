@@ -23,8 +23,11 @@ _SCORED: tuple[Split, ...] = ("val", "test")
 def evaluate(run: str | Path, words: Sequence[str] = ()) -> dict[str, float]:
     """Score the files that the overrides name, or else the run's own validation and test data."""
     given = {override.key_or_group for override in parse_overrides(words) if override.value()}
-    splits = [split for split in _SCORED if f"data.{split}" in given] or _SCORED
-    task, data, config = restore(run, words, splits)
+    named = [split for split in _SCORED if f"data.{split}" in given]
+    task, data, config = restore(run, words, named or _SCORED)
+    for split in named:  # the run's own limit would leave part of the file out, without a word
+        if f"trainer.limit_{split}_batches" not in given:
+            config.trainer.pop(f"limit_{split}_batches", None)
     log.info("%s", data.describe())
     return score(task, data, data.batches, config.trainer, config.seed)
 

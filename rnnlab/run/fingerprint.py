@@ -1,9 +1,12 @@
 """Telling whether a run's data is still what it began with."""
 
 import hashlib
+import os
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
+
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from rnnlab.data import DataModule
 from rnnlab.registry import ConfigError, options, resolve_type, served_options
@@ -12,17 +15,26 @@ from rnnlab.registry import ConfigError, options, resolve_type, served_options
 def data_files(spec: dict[str, Any]) -> dict[str, Path]:
     """The files and folders that the `data` section names, by key.
 
-    Not public sets, which have checksums, nor word vectors, which a checkpoint holds.
+    Not public sets, which have checksums, nor word vectors, which a checkpoint holds. A user's
+    class need not declare its paths, so any setting of one that names a file counts.
     """
     cls = resolve_type(spec, "data", "data")
-    served = served_options(cls)
-    return {
-        f"data.{key}": Path(spec[key])
-        for key, parameter in options(cls).items()
-        if Path in (parameter.annotation, *get_args(parameter.annotation))
-        and isinstance(spec.get(key), str | Path)
-        and key not in served
-    }
+    declared, is_users = path_options(cls), not cls.__module__.startswith("rnnlab.")
+    files = {}
+    for key in spec.keys() - served_options(cls) - {"type"}:
+        for place, name in tree_flatten_with_path(spec[key])[0]:
+            if isinstance(name, str | Path) and (key in declared or (is_users and _is_file(name))):
+                files[f"data.{key}{keystr(place)}"] = Path(name)
+    return dict(sorted(files.items()))
+
+
+def path_options(cls: type) -> set[str]:
+    annotations = {key: parameter.annotation for key, parameter in options(cls).items()}
+    return {key for key, kind in annotations.items() if Path in (kind, *get_args(kind))}
+
+
+def _is_file(name: str | Path) -> bool:
+    return os.path.isfile(name)  # noqa: PTH113 (`Path` raises for text too long to be a name)
 
 
 def fingerprints(spec: dict[str, Any], data: DataModule) -> dict[str, str]:

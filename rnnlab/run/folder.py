@@ -62,12 +62,6 @@ class Destination:
                 raise ConfigError(f"{self.key}: {folder}: {error.strerror}") from error
             yield folder
 
-    def claim(self, marker: str) -> Path:
-        """Take the folder for good, by creating `marker` in it."""
-        with self.held() as folder:
-            (folder / marker).touch()
-        return folder
-
 
 def _take(folder: Path, stack: ExitStack) -> bool:
     def is_free() -> bool:

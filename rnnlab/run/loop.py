@@ -15,6 +15,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loops import _TrainingEpochLoop
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from rnnlab.data.batches import Batches
 
@@ -22,10 +23,10 @@ from rnnlab.data.batches import Batches
 class ResumableLoop(_TrainingEpochLoop):
     """Calls `at_rest` before each batch that begins a step, when no gradient is pending."""
 
-    def __init__(self, trainer: Trainer, batches: Any, at_rest: Callable[[], None]) -> None:
+    def __init__(self, trainer: Trainer, at_rest: Callable[[], None]) -> None:
         super().__init__(trainer, trainer.min_steps, trainer.max_steps)
         trainer.fit_loop.epoch_loop = self
-        self._batches, self._at_rest = batches, at_rest
+        self._at_rest = at_rest
         self._skipped = 0
         self._resumed: dict[str, Any] | None = None
         self._epoch_random: dict[str, Any] = {}
@@ -41,7 +42,7 @@ class ResumableLoop(_TrainingEpochLoop):
     def process_state(self) -> dict[str, Any]:
         """What differs from one of a run's processes to the next."""
         return {
-            "random": _random_state(self.trainer.strategy.root_device),
+            "random": _random_state(self.trainer),
             "epoch_random": self._epoch_random,
             "carried": _plain(self.trainer.lightning_module.carried),
         }
@@ -56,22 +57,23 @@ class ResumableLoop(_TrainingEpochLoop):
 
     def on_run_start(self, data_fetcher: Any) -> None:
         """Begin an epoch, or the rest of one."""
-        skipped, state, device = self._skipped, self._resumed, self.trainer.strategy.root_device
+        trainer, skipped, state = self.trainer, self._skipped, self._resumed
         self._skipped, self._resumed = 0, None
         if state is not None:  # a DataLoader draws its order now
-            _set_random_state(state["epoch_random"], device)
-        self._epoch_random = _random_state(device)
+            _set_random_state(state["epoch_random"], trainer)
+        self._epoch_random = _random_state(trainer)
         iter(data_fetcher)
-        if isinstance(self._batches, Batches):
-            self._batches.skip(skipped)
+        if isinstance(batches := getattr(trainer.train_dataloader, "sampler", None), Batches):
+            batches.skip(skipped)
             data_fetcher.fetched += skipped
         else:
             for _ in range(skipped):
                 next(data_fetcher)
         self.batch_progress.current.increment_by(skipped)
         if state is not None:
-            _set_random_state(state["random"], device)
-            self.trainer.lightning_module.carried = move_data_to_device(state["carried"], device)
+            _set_random_state(state["random"], trainer)
+            device = trainer.strategy.root_device
+            trainer.lightning_module.carried = move_data_to_device(state["carried"], device)
         data_fetcher._start_profiler = self._on_before_fetch
         data_fetcher._stop_profiler = self._on_after_fetch
 
@@ -84,19 +86,32 @@ class ResumableLoop(_TrainingEpochLoop):
         """`at_rest` agrees on signals, and does so without waiting for a GPU."""
 
 
-def _random_state(device: torch.device) -> dict[str, Any]:
+def _own_generators(trainer: Trainer) -> list[torch.Generator]:
+    """Those that a user's `DataLoader` or its sampler was given, in place of the global one."""
+    loaders = tree_leaves(trainer.train_dataloader)
+    samplers = [getattr(loader, "sampler", None) for loader in loaders]
+    found = (getattr(holder, "generator", None) for holder in (*loaders, *samplers))
+    return [generator for generator in found if isinstance(generator, torch.Generator)]
+
+
+def _random_state(trainer: Trainer) -> dict[str, Any]:
+    device = trainer.strategy.root_device
     name, keys, *rest = np.random.get_state()
     state = {
         "python": random.getstate(),
         "numpy": (name, torch.from_numpy(np.asarray(keys, np.int64)), *rest),
         "cpu": torch.get_rng_state(),
+        "loaders": [generator.get_state() for generator in _own_generators(trainer)],
     }
     if device.type != "cpu":
         state[device.type] = torch.get_device_module(device).get_rng_state(device)
     return state
 
 
-def _set_random_state(state: dict[str, Any], device: torch.device) -> None:
+def _set_random_state(state: dict[str, Any], trainer: Trainer) -> None:
+    device = trainer.strategy.root_device
+    for generator, own in zip(_own_generators(trainer), state.get("loaders", ()), strict=False):
+        generator.set_state(own)
     name, keys, *rest = state["numpy"]
     np.random.set_state((name, keys.numpy(), *rest))
     random.setstate(state["python"])

@@ -44,7 +44,7 @@ class Checkpoints(Callback):
 
     def attach(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        self._loop = ResumableLoop(trainer, self.data.train_dataloader(), self._at_rest)
+        self._loop = ResumableLoop(trainer, self._at_rest)
 
     def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
         self._started = self._saved_at = perf_counter()

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from rnnlab.data import Split
 from rnnlab.registry import ConfigError, load_plugin
-from rnnlab.run.checkpoint import read_checkpoint
+from rnnlab.run.checkpoint import read_checkpoint, unnamed_plugins
 from rnnlab.run.compose import to_yaml
 from rnnlab.run.config import Config
 from rnnlab.run.environment import describe_environment, warn_of_changes
@@ -89,6 +89,8 @@ def _go_on(folder: Path, callbacks: Sequence[Callback], plugins: Sequence[str | 
     for plugin in plugins:
         load_plugin(plugin)
     config = stored_config(folder, last)
+    if last is None and len(plugins) < len(config.plugins):  # one may hide a built-in type
+        raise unnamed_plugins(f"{folder}: no checkpoint says which types are yours", config.plugins)
     # Sums are split among the threads, so another number of them would round differently.
     with using_threads(environment.get("threads", torch.get_num_threads())):
         run = _Run(config, last, callbacks, settings_for_this_machine(config.trainer))
@@ -151,24 +153,24 @@ class _Run:
 
     def _score_best(self, folder: Path) -> Result:
         training, best = self.training, read_checkpoint(folder)
-        task, data, seed, step = (
-            training.task,
-            training.data,
-            training.config.seed,
-            best["global_step"],
-        )
+        task, data, trainer = training.task, training.data, training.trainer
+        seed, step = training.config.seed, best["global_step"]
         task.load_state_dict(best["state_dict"])
         shows = type(task).figures is not Task.figures or type(task).tables is not Task.tables
         splits: list[Split] = []
-        if "test" in data.batches and training.trainer.limit_test_batches:
+        if "test" in data.batches and trainer.limit_test_batches:
             splits = ["test"]
         elif shows and best["scores"]:
             splits = ["val"]
         metrics = best["scores"]
         if splits:
-            device = training.trainer.strategy.root_device
-            here = {"accelerator": device.type, "devices": [device.index] if device.index else 1}
-            settings = scoring_settings(training.config.trainer) | here
+            device = trainer.strategy.root_device
+            settings = scoring_settings(training.config.trainer) | {
+                "accelerator": device.type,
+                "devices": [device.index] if device.index else 1,
+                "limit_val_batches": trainer.limit_val_batches,  # as `fast_dev_run` has set them
+                "limit_test_batches": trainer.limit_test_batches,
+            }
             scores = score(task, data, splits, settings, seed)
             metrics = metrics | {name: scores[name] for name in scores if name not in metrics}
             self._write_figures(task.eval(), folder / FIGURES, step)

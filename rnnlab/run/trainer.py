@@ -34,6 +34,8 @@ def make_trainer(
     """A trainer that writes nothing and starts no process itself: the run does."""
     settings = {key: value for key, value in settings.items() if value is not None}
     settings.pop("enable_progress_bar", None)
+    if settings.get("plugins") == []:  # any others would be objects, which no config can hold
+        del settings["plugins"]
     if settings.get("max_steps", -1) == -1 and "max_time" not in settings:
         settings.setdefault("max_epochs", _DEFAULT_EPOCHS)
     if isinstance(settings.get("val_check_interval"), int):

@@ -47,6 +47,22 @@ def test_eval_repeats_the_scores_of_training_from_another_folder(train, cli, mon
     assert json.loads(cli("eval ../run").out) == run.json()
 
 
+def test_a_named_file_is_scored_whole_whatever_limit_the_run_had(train, cli):
+    whole = train("data.test=text.txt").json()["test/loss"]
+    part = train("data.test=text.txt trainer.limit_test_batches=4", "cut").json()["test/loss"]
+    assert part != whole
+    assert json.loads(cli("eval cut data.test=text.txt").out)["test/loss"] == whole
+    assert json.loads(cli("eval cut").out)["test/loss"] == part
+    words = "data.test=text.txt trainer.fast_dev_run=4 trainer.plugins=[]"
+    assert train(words, "brief").json()["test/loss"] == part
+
+
+def test_the_last_weights_do_not_stand_in_for_the_best_unasked(train, cli):
+    train().folder.joinpath("checkpoints/best.ckpt").unlink()
+    assert "best.ckpt: missing; to use the last weights" in cli("eval run").err
+    assert cli("eval run/checkpoints/last.ckpt").status == 0
+
+
 @pytest.mark.parametrize("batching", ["", "data.batch_size=1 data.unroll=7", "data.unroll=500"])
 @pytest.mark.parametrize("text", ["a", "the cät sat?\n" * 9], ids=["one", "unseen"])
 def test_a_score_is_the_mean_over_every_token_however_it_is_batched(train, cli, batching, text):

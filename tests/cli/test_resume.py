@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 
 import rnnlab
 from rnnlab.data import DataModule, Windows
+from rnnlab.data.batches import ExampleBatches
 from rnnlab.registry import ConfigError, Sizes, catalogue
 from rnnlab.run.folder import WriteError
 from rnnlab.run.train import resume
@@ -299,15 +300,41 @@ def test_a_stored_config_is_not_interpolated(monkeypatch):
         resume("theirs")
 
 
-def test_a_users_own_task_loader_and_random_numbers_resume_too():
+def test_a_plugin_that_hides_a_built_in_type_is_missed_even_with_no_checkpoint(monkeypatch):
+    Path("mine.py").write_text(
+        "import rnnlab\nrnnlab.register('gru')(type('Mine', (rnnlab.nn.RNNCell,), {}))"
+    )
+    start("tiny.yaml plugins=[mine.py]")
+    Path("cut").mkdir()
+    shutil.copy("run/config.yaml", "cut")
+    monkeypatch.setattr(catalogue, "_registered", {})
+    with pytest.raises(ConfigError, match="only when you name them"):
+        resume("cut")
+
+
+POINTS = torch.linspace(0, 1, 24).view(12, 2)
+
+
+@pytest.mark.parametrize(
+    "make_loader",
+    [
+        lambda: DataLoader(POINTS, 3, shuffle=True),
+        lambda: DataLoader(POINTS, 3, shuffle=True, generator=torch.Generator().manual_seed(1)),
+        lambda: ExampleBatches(POINTS.__getitem__, 12, 3, seed=1),
+    ],
+    ids=["global generator", "own generator", "batches"],
+)
+def test_a_users_own_task_loader_and_random_numbers_resume_too(make_loader):
     @rnnlab.register("points")
     class Points(DataModule):
+        def __init__(self, sources):
+            super().__init__()
+
         def read(self, splits):
-            points = torch.linspace(0, 1, 24).view(12, 2)
-            self.batches = {
-                "train": DataLoader(points, 3, shuffle=True),
-                "val": DataLoader(points, 12),
-            }
+            self.batches = {"val": DataLoader(POINTS, 12)}
+
+        def train_dataloader(self):
+            return make_loader()
 
     @rnnlab.register("denoise")
     class Denoise(Task):
@@ -326,13 +353,16 @@ def test_a_users_own_task_loader_and_random_numbers_resume_too():
             self.log("val/loss", self.training_losses(batch)[0].mean(), batch_size=1)
 
     Path("own.yaml").write_text(
-        "defaults: [rnnlab, _self_]\ndata: {type: points}\ntask: {type: denoise}\n"
-        "model: {type: linear}\ntrainer: {max_epochs: 3}\n"
+        "defaults: [rnnlab, _self_]\ndata: {type: points, sources: [rows.svm, text.txt]}\n"
+        "task: {type: denoise}\nmodel: {type: linear}\ntrainer: {max_epochs: 3}\n"
     )
-    start(f"own.yaml {EVERY_STEP}", "run", copies := Copies(on_train_batch_end=[2, 4, 6]))
-    for folder in copies.folders:
+    start(f"own.yaml {EVERY_STEP}", "run", copies := Copies(on_train_batch_end=[2, 4, 6, 7]))
+    for folder in copies.folders[:-1]:
         resume(folder)
         assert not differences(folder, "run")
+    Path("text.txt").write_text("other")
+    with pytest.raises(ConfigError, match=r"data\.sources\[1\]: text\.txt has changed"):
+        resume(copies.folders[-1])
 
 
 def test_an_unfinished_run_of_the_first_release_goes_on_from_its_weights(caplog):

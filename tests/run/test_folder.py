@@ -12,7 +12,9 @@ def test_eight_runs_started_at_once_get_eight_folders(tmp_path):
 
     def start(_):
         barrier.wait()
-        return destination.claim(CONFIG)
+        with destination.held() as folder:
+            (folder / CONFIG).touch()
+        return folder
 
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(start, range(8)))) == 8
@@ -20,7 +22,8 @@ def test_eight_runs_started_at_once_get_eight_folders(tmp_path):
 
 def test_a_folder_that_holds_other_files_can_be_used(tmp_path):
     (tmp_path / "notes.txt").touch()
-    assert Destination(tmp_path, "hydra.run.dir").claim(CONFIG) == tmp_path
+    with Destination(tmp_path, "hydra.run.dir").held() as folder:
+        assert folder == tmp_path
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -1,6 +1,6 @@
 """Score a trained run, and print the scores as JSON.
 
-It scores the files named with data.val or data.test, or else the run's own.
+It scores all of each file named with data.val or data.test, or else the run's own.
 
 example:
   rnnlab eval outputs/my_run data.test=other.txt
