@@ -27,6 +27,7 @@ from rnnlab.registry import ConfigError, suggest
 
 log = logging.getLogger(__name__)
 
+_LARGEST_BATCH, _STEPS_PER_EPOCH = 32, 32  # a small file needs small batches to get enough steps
 _SENTENCES_HELD = 4096  # while predicting
 
 
@@ -54,6 +55,7 @@ class TaggedData(InMemoryData[TaggedText]):
         label_column: Column | None = None,
         feature_columns: list[Column] | Column | None = None,
         inputs: list[str] | str = "words",
+        batch_size: int | None = None,
         min_ngram: int = 2,
         max_ngram: int = 4,
         hash_bits: int = 16,
@@ -63,7 +65,8 @@ class TaggedData(InMemoryData[TaggedText]):
         encoding: str = "utf-8",
         **options: Any,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(batch_size=batch_size or _LARGEST_BATCH, **options)
+        self._chooses_batch_size = batch_size is None
         features = [] if feature_columns is None else _as_list(feature_columns)
         self.columns = Columns(word_column, features, label_column)
         self.inputs = _as_list(inputs)
@@ -110,6 +113,8 @@ class TaggedData(InMemoryData[TaggedText]):
 
     def batches_of(self, examples: TaggedText, split: Split) -> ExampleBatches[TaggedBatch]:
         self._note_unseen_labels(examples)
+        if split == "train" and self._chooses_batch_size:
+            self.batch_size = min(max(len(examples) // _STEPS_PER_EPOCH, 2), _LARGEST_BATCH)
         known = {label: index for index, label in enumerate(self.labels + self.unseen_labels)}
         labels = examples.indices(-1, known)
         encode = self.token_inputs.encoder(examples, self.inputs)

@@ -16,7 +16,7 @@ SMALL = (
     "backend=eager data.hash_bits=10 model.layers.rnn.forward_layer.cell.hidden_size=16 "
     "trainer.accelerator=cpu hydra.run.dir=run"
 )
-OWN = "data.train=train.txt data.val=train.txt trainer.max_epochs=1"
+OWN = "data.train=train.txt data.val=train.txt data.batch_size=32 trainer.max_epochs=1"
 
 
 @pytest.fixture

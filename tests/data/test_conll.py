@@ -153,6 +153,14 @@ def test_nothing_is_fitted_to_held_out_sentences_or_shared_with_them():
     assert len(data.state_dict()["values"][0]) == 15
 
 
+@pytest.mark.parametrize(
+    ("sentences", "batch_size", "steps"),
+    [(10, None, 5), (320, None, 32), (2048, None, 64), (320, 80, 4)],
+)
+def test_a_small_file_gets_small_batches(sentences, batch_size, steps):
+    assert len(fitted("a O\n\n" * sentences, batch_size=batch_size).batches["train"]) == steps
+
+
 @pytest.mark.parametrize("gap", [" ", "\t"])
 @pytest.mark.parametrize("kept", [3, 2])
 def test_predictions_join_the_lines_as_they_are(gap, kept, monkeypatch):
