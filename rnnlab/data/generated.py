@@ -44,6 +44,28 @@ def reviews(rows: int = 2000) -> list[tuple[str, str]]:
     return list(labels.items())
 
 
+def numbers_in_words(count: int = 3000) -> list[tuple[str, str]]:
+    """Distinct pairs such as `two thousand sixteen` and `2 0 1 6`."""
+    small = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    small += "fifteen sixteen seventeen eighteen nineteen"
+    tens = "twenty thirty forty fifty sixty seventy eighty ninety"
+
+    def spell(number: int) -> list[str]:
+        for unit, name in ((1000, "thousand"), (100, "hundred")):
+            if number >= unit:
+                return [*spell(number // unit), name, *spell(number % unit)]
+        if number >= 20:
+            return [tens.split()[number // 10 - 2], *spell(number % 10)]
+        return [small.split()[number - 1]] if number else []
+
+    random = Random(0).random
+    numbers: dict[str, str] = {}
+    while len(numbers) < count:
+        number = int(10 ** (6 * random()))
+        numbers[" ".join(spell(number))] = " ".join(str(number))
+    return list(numbers.items())
+
+
 def chunks(sentences: int = 1500) -> str:
     """CoNLL columns: word, part of speech and chunk. The same words serve as nouns and as verbs,
     and names are made up, so only context and spelling tell a word's chunk."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
-from rnnlab.data.in_memory import InMemoryData
+from rnnlab.data.in_memory import InMemoryData, number_distinct
 from rnnlab.registry import ConfigError, suggest
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 UNSEEN = -1
 """The class of a label that training lacks."""
 _MOST_CHANNELS = 4
+_OTHER_SCALE = 10  # such as 0 to 255 for 0 to 1
 
 
 class ImageBatch(NamedTuple):
@@ -73,6 +74,8 @@ class ImageData(InMemoryData[Images]):
             if not np.isfinite(labels).all() or (labels % 1).any():
                 raise ConfigError(f"{path}: data.labels: a label must be a whole number or text")
             labels = labels.astype(np.int64)  # so that 3.0 and 3 are one class
+        if labels.dtype.kind == "S":  # as HDF5 files hold texts
+            labels = np.char.decode(labels, "utf-8", "backslashreplace")
         return Images(pixels, labels.ravel().astype(str))
 
     def read_pixels(self, path: Path) -> np.ndarray:
@@ -94,7 +97,18 @@ class ImageData(InMemoryData[Images]):
                 f"{path}: [channels, height, width] is {list(pixels.shape[1:])}, but the "
                 f"training images' is {self.shape}"
             )
+        if self.is_fitted and self.high > self.low:
+            ratio = (float(pixels.max()) - self.low) / (self.high - self.low)
+            if ratio > _OTHER_SCALE or 0 < ratio < 1 / _OTHER_SCALE:
+                log.warning(
+                    "%s: its pixels reach %g, and those of training %g. Is its scale another?",
+                    *(path, pixels.max(), self.high),
+                )
         return pixels
+
+    def groups(self, examples: Images) -> np.ndarray:
+        """An image that comes twice must not validate what it trained."""
+        return number_distinct(image.tobytes() for image in examples.pixels)
 
     def fit(self, examples: Images) -> None:
         self.classes = np.unique(examples.labels).tolist()
@@ -135,6 +149,8 @@ class ImageData(InMemoryData[Images]):
     def _array(self, path: Path, key: str) -> np.ndarray:
         name = self.names[key]
         try:
+            if key == "images" and path.suffix.lower() == ".npy":  # enough for `predict`
+                return np.load(path, allow_pickle=False)
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 if name in arrays:
                     return np.asarray(arrays[name])

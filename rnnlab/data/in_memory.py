@@ -1,6 +1,6 @@
 """Splits and batches of examples that memory holds."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -20,6 +20,13 @@ class Examples(Protocol):
 
 _Examples = TypeVar("_Examples", bound=Examples)
 _BUILT_IN_TEST_SHARE = 0.2
+_LARGEST_BATCH, _STEPS_PER_EPOCH = 32, 32  # a small file needs small batches to get enough steps
+
+
+def number_distinct(keys: Iterable[Hashable]) -> np.ndarray:
+    """Equal keys share a number; the numbers run from 0, in the order of first use."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 class InMemoryData(DataModule, Generic[_Examples]):
@@ -35,7 +42,7 @@ class InMemoryData(DataModule, Generic[_Examples]):
         train: Path | None = None,
         val: Path | None = None,
         test: Path | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         eval_batch_size: int = 128,
         val_fraction: float = 0.1,
     ) -> None:
@@ -90,7 +97,8 @@ class InMemoryData(DataModule, Generic[_Examples]):
 
     def _batching(self, split: Split) -> dict[str, Any]:
         if split == "train":
-            return {"size": self.batch_size, "seed": self.seed}
+            usual = min(max(len(self.examples[split]) // _STEPS_PER_EPOCH, 2), _LARGEST_BATCH)
+            return {"size": self.batch_size or usual, "seed": self.seed}
         return {"size": self.eval_batch_size}
 
     def _divide(self, examples: _Examples, share: float) -> tuple[_Examples, _Examples]:

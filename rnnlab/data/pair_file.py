@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 LONGEST_SIDE = 10_000  # characters; attention and the edit distance take the square of a length
 
+_FEWEST_TO_COMPARE = 20  # rows, among which a first one may stand out as a header
 _SCAN_OPENING, _SCAN_SEPARATOR = "IN:", "OUT:"
 _USUAL_NAMES = {"source": ("source", "src", "input"), "target": ("target", "tgt", "trg", "output")}
 
@@ -73,12 +75,13 @@ class PairFile:
 
     def _rows(self, path: Path, roles: list[str]) -> Iterable[_Row]:
         layout, sources_only = self.layout, "target" not in roles
+        is_told = bool(layout.header)
         if layout.skip_rows:
             log.info(
                 "%s: passed over the first %d line(s) (data.skip_rows)", path, layout.skip_rows
             )
-        if sources_only and layout.header and self.heads:
-            layout = replace(layout, header=None)  # a list of sources seldom has the header too
+        if is_told and self.heads:
+            layout = replace(layout, header=None)  # a later file may lack it, and must lose no row
         if self.divider is not None:
             return self._divided_rows(path, self.divider, layout.header)
         # Only a CSV file is sniffed: in any other, commas and semicolons are part of the text.
@@ -86,21 +89,26 @@ class PairFile:
             layout = replace(layout, separator="\t")
         names = [*self._names("source"), *self._names("target"), *self.heads]
         # A header is rare in the other files, but a CSV file has to show whether it has one.
-        names_are_known = sources_only or layout.separator is not None
+        names_are_known = sources_only or is_told or layout.separator is not None
         table = read_table(path, layout, names, names_are_known, may_be_prose=sources_only)
         columns = self._choose(table, roles) if len(table.columns) > 1 else table.columns
         if table.has_header:
             sides = zip(columns, roles, strict=False)
             is_sure = all(c in table.named(*self._names(role), *self.heads) for c, role in sides)
-            self._note_header(path, [c.name for c in table.columns], is_sure or bool(layout.header))
+            self._note_header(path, [c.name for c in table.columns], is_sure or is_told)
         elif layout.skip_rows and self.heads:
             raise ConfigError(
                 f"{path}: data.skip_rows leads to no header, as it did in training. "
                 "If this file has no title, set data.skip_rows=0."
             )
+        start = 0
+        if layout.header is None and not table.has_header and _opens_with_names(columns):
+            self._note_header(path, [c.cells[0] for c in columns], is_told)
+            start = 1
         if len(table.columns) == 1 and columns[0].cells[0].startswith(_SCAN_OPENING):
             return _divided(zip(table.lines, columns[0].cells, strict=True), _SCAN_SEPARATOR, path)
-        return ((line, [c.cells[row] for c in columns]) for row, line in enumerate(table.lines))
+        rows = range(start, len(table))
+        return ((table.lines[row], [c.cells[row] for c in columns]) for row in rows)
 
     def _divided_rows(self, path: Path, separator: str, header: bool | None) -> list[_Row]:
         blocks = read_blocks(path, self.layout.encoding)
@@ -149,6 +157,22 @@ class PairFile:
             )
         log.info("%s: read as a header (data.header): %s", path, shown)
         self.heads = self.heads or [head for head in heads if head]
+
+
+def _opens_with_names(columns: Sequence[Column]) -> bool:
+    """Whether the first row is two words that never recur, on a side where no other row is so."""
+    if len(columns) < 2 or len(columns[0].cells) < _FEWEST_TO_COMPARE:
+        return False
+    if not all(column.cells[0].isidentifier() for column in columns):
+        return False
+    stands_out = False
+    for column in columns:
+        uses = Counter(word for cell in column.cells for word in cell.split())
+        first, *others = (all(uses[word] == 1 for word in cell.split()) for cell in column.cells)
+        if not first:
+            return False
+        stands_out |= not any(others)
+    return stands_out
 
 
 def _divided(lines: Iterable[tuple[int, str]], separator: str, path: Path) -> Iterator[_Row]:

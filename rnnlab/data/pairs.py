@@ -1,11 +1,10 @@
 """Pairs of a source and a target sequence."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
-from rnnlab.data.in_memory import InMemoryData
+from rnnlab.data.generated import numbers_in_words
+from rnnlab.data.in_memory import InMemoryData, number_distinct
 from rnnlab.data.pair_file import PairFile
 from rnnlab.data.table import ColumnKey, Layout
 from rnnlab.data.vocabulary import LINE_END, UNKNOWN, Level, Vocabulary, tokenize
@@ -62,8 +62,8 @@ class PairData(InMemoryData[Pairs]):
 
     def __init__(
         self,
-        source_level: Level = "word",
-        target_level: Level = "word",
+        source_level: Level | None = None,
+        target_level: Level | None = None,
         separator: str | None = None,
         source_column: ColumnKey | None = None,
         target_column: ColumnKey | None = None,
@@ -87,20 +87,19 @@ class PairData(InMemoryData[Pairs]):
 
     def load(self, path: Path | None) -> Pairs:
         pairs = Pairs([], [])
-        for source, target in _numbers_in_words() if path is None else self.reader.pairs(path):
+        for source, target in numbers_in_words() if path is None else self.reader.pairs(path):
             pairs.sources.append(source)
             pairs.targets.append(target)
         return pairs
 
     def groups(self, examples: Pairs) -> np.ndarray:
         """A source that comes twice must not validate what it trained."""
-        numbers: dict[str, int] = {}
-        keys = ("\n".join(tokenize(text, self.source_level)) for text in examples.sources)
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        return number_distinct(" ".join(tokenize(text, "word")) for text in examples.sources)
 
     def fit(self, examples: Pairs) -> None:
         self.vocabulary = self._vocabulary(examples.sources, self.source_level)
         self.target_vocabulary = self._vocabulary(examples.targets, self.target_level)
+        self.source_level, self.target_level = self.vocabulary.level, self.target_vocabulary.level
         self.longest_target = max(len(tokenize(t, self.target_level)) for t in examples.targets)
 
     def batches_of(self, examples: Pairs, split: Split) -> ExampleBatches[PairBatch]:
@@ -127,7 +126,8 @@ class PairData(InMemoryData[Pairs]):
         )
 
     def describe(self) -> str:
-        sizes = f"{len(self.vocabulary):,} and {len(self.target_vocabulary):,}"
+        sides = self.vocabulary, self.target_vocabulary
+        sizes = " and ".join(f"{len(side):,} {side.level}s" for side in sides)
         return f"pairs: {super().describe()}; vocabularies of {sizes}"
 
     def state_dict(self) -> dict[str, Any]:
@@ -149,11 +149,15 @@ class PairData(InMemoryData[Pairs]):
             ("source_level", self.vocabulary),
             ("target_level", self.target_vocabulary),
         ):
-            if getattr(self, key) != known.level:
+            if getattr(self, key) not in (None, known.level):
                 raise ConfigError(f"data.{key}: this run was trained with {known.level!r}")
+            setattr(self, key, known.level)
         self.longest_target, self.reader.heads = state_dict["longest_target"], state_dict["heads"]
 
-    def _vocabulary(self, texts: list[str], level: Level) -> Vocabulary:
+    def _vocabulary(self, texts: list[str], level: Level | None) -> Vocabulary:
+        if level is None:  # as words, the entries of a dictionary would each be seen only once
+            is_list = sum(" " not in text for text in texts) > 0.9 * len(texts)
+            level = "char" if is_list and 2 * len(set(texts)) > len(texts) else "word"
         tokens = chain.from_iterable(tokenize(text, level) for text in texts)
         frequent = Vocabulary.fit(tokens, level).tokens[1:]
         return Vocabulary([UNKNOWN, LINE_END, *frequent][: self.max_vocabulary_size], level)
@@ -176,25 +180,3 @@ class _Side:
         mask = steps < self.lengths[numbers]
         indices = self.indices[np.where(mask, self.starts[numbers] + steps + shift, 0)]
         return torch.from_numpy(indices).long(), torch.from_numpy(mask)
-
-
-def _numbers_in_words(count: int = 3000) -> Iterable[tuple[str, str]]:
-    """Distinct pairs such as `two thousand sixteen` and `2 0 1 6`."""
-    small = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    small += "fifteen sixteen seventeen eighteen nineteen"
-    tens = "twenty thirty forty fifty sixty seventy eighty ninety"
-
-    def spell(number: int) -> list[str]:
-        for unit, name in ((1000, "thousand"), (100, "hundred")):
-            if number >= unit:
-                return [*spell(number // unit), name, *spell(number % unit)]
-        if number >= 20:
-            return [tens.split()[number // 10 - 2], *spell(number % 10)]
-        return [small.split()[number - 1]] if number else []
-
-    random = Random(0).random
-    numbers: dict[str, str] = {}
-    while len(numbers) < count:
-        number = int(10 ** (6 * random()))
-        numbers[" ".join(spell(number))] = " ".join(str(number))
-    return numbers.items()

@@ -13,6 +13,7 @@ from rnnlab.tasks.glimpse import Glimpse
 
 SMALL = [
     "backend=eager",
+    "data.batch_size=32",
     "model.glimpses=1",
     "model.std=0.4",
     "model.core={type:lstm,hidden_size:8}",
@@ -104,6 +105,24 @@ def test_the_digits_fall_into_three_fixed_splits():
     data.read(["train", "val", "test"])
     parts = [{image.tobytes() for image in split.pixels} for split in data.examples.values()]
     assert list(map(len, parts)) == [1294, 144, 359] and len(set.union(*parts)) == 1797
+
+
+def test_copies_of_an_image_stay_together_and_labels_may_be_bytes():
+    images, labels = corner_images(10, 0)
+    np.savez("twice", images=np.tile(images, (3, 1, 1, 1)), labels=np.char.encode([*labels] * 3))
+    data = ImageData(train="twice.npz")
+    data.read(["train", "val"])
+    parts = [{image.tobytes() for image in split.pixels} for split in data.examples.values()]
+    assert list(map(len, parts)) == [9, 1] and data.classes == ["grün", "red"]
+
+
+def test_bare_images_are_labelled_and_another_scale_is_reported(runs, cli):
+    images, labels = corner_images(5, 2)
+    np.save("bare", images)
+    np.save("dim", images / 255)
+    outcome = cli(f"predict {runs['learned']} bare.npy")
+    assert outcome.out.split()[::2] == labels.tolist() and "scale" not in outcome.err
+    assert "Is its scale another?" in cli(f"predict {runs['learned']} dim.npy").err
 
 
 IMAGES, LABELS = np.ones((4, 5, 5)), np.array([0, 1, 0, 1])

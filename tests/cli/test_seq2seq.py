@@ -12,7 +12,7 @@ from rnnlab.cli import main
 WORDS = [a + b + c for a in "abc" for b in ("", *"abc") for c in "abc"]
 SMALL = [
     "backend=eager",
-    "data.source_level=char",
+    "data.batch_size=32",
     "model.encoder.layers.rnn.forward_layer.cell.hidden_size=12",
     "model.decoder.layers.rnn.cell={type:lstm,hidden_size:20}",
     "optimizer.lr=0.01",

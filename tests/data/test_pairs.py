@@ -88,13 +88,46 @@ def test_rows_that_are_passed_over_are_named(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("separator", ["\t", " => "])
-def test_the_training_files_header_costs_a_list_of_sources_no_row(tmp_path, separator):
+def test_the_training_files_header_costs_a_later_file_no_row(tmp_path, separator):
     path = save(tmp_path, f"en\tfr\n{TSV}".replace("\t", separator))
     trained, restored = (PairData(train=path, header=True, separator=separator) for _ in range(2))
     trained.read(["train"])
     restored.load_state_dict(trained.state_dict())
+    for header in ("", "en\tfr\n"):
+        path = save(tmp_path, f"{header}{TSV}".replace("\t", separator))
+        assert list(restored.reader.pairs(path)) == PAIRS
     for header in ("", "en\n"):
         assert restored.reader.sources(save(tmp_path, f"{header}one\ntwo\n")) == ["one", "two"]
+
+
+def test_a_first_row_that_stands_out_is_neither_trained_on_nor_dropped_unasked(tmp_path):
+    rows = "".join(f"w{n}\tp{n % 3} p{n % 5}\n" for n in range(30))
+    path = save(tmp_path, f"word\tsounds\n{rows}")
+    with pytest.raises(ConfigError, match=r"'word', 'sounds'.*data\.header=true"):
+        list(PairData().reader.pairs(path))
+    assert len(list(PairData(header=False).reader.pairs(path))) == 31
+    reader = PairData(header=True).reader
+    for names in ("word\tsounds", "mot\tsons"):
+        assert len(list(reader.pairs(save(tmp_path, f"{names}\n{rows}")))) == 30
+    glossary = "".join(f"w{n}\tm{n}\n" for n in range(30))
+    assert len(list(PairData().reader.pairs(save(tmp_path, glossary)))) == 30
+
+
+@pytest.mark.parametrize(
+    ("form", "options", "levels"),
+    [
+        ("w{0}\tp{0} q", {}, ("char", "word")),
+        ("w{0} x\tp{0}", {}, ("word", "char")),
+        ("w{0} x\tclass{1}", {}, ("word", "word")),
+        ("w{0}\tp{0}", {"source_level": "word"}, ("word", "char")),
+    ],
+)
+def test_a_list_of_single_words_is_spelt_out(tmp_path, form, options, levels):
+    path = save(tmp_path, "".join(form.format(n, n % 2) + "\n" for n in range(12)))
+    trained, restored = (PairData(train=path, **options) for _ in range(2))
+    trained.read(["train"])
+    restored.load_state_dict(trained.state_dict())
+    assert (restored.source_level, restored.target_level) == levels
 
 
 def test_the_training_files_title_is_not_cut_from_a_file_without_one(tmp_path):
@@ -122,7 +155,7 @@ def test_batches_hold_each_pair_once_with_targets_one_step_ahead(tmp_path):
 
 def test_what_is_held_out_shares_no_source_and_shapes_no_vocabulary(tmp_path):
     lines = [f"w{n % 20}{' ' * (1 + n // 20)}x\tt{n}\n" for n in range(60)]
-    data = PairData(train=save(tmp_path, "".join(lines)), val_fraction=0.25)
+    data = PairData(train=save(tmp_path, "".join(lines)), val_fraction=0.25, target_level="word")
     data.read(["train", "val"])
     train, val = ({s.split()[0] for s in data.examples[name].sources} for name in ("train", "val"))
     assert (len(train), len(val), len(data.examples["val"])) == (15, 5, 15)
