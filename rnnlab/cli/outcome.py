@@ -54,6 +54,9 @@ def show_sweep(conduct: "Callable[[], Sweep]") -> int:
     print(
         f"To rank and compare the trials:\n  {shlex.join(['rnnlab', 'report', str(sweep.folder)])}"
     )
+    if any(trial.interrupted for trial in trials):
+        command = shlex.join(["rnnlab", "resume", str(sweep.folder)])
+        print(f"To go on with the trials that were interrupted:\n  {command}")
     if counts["failed"]:
         print(f"error: {counts['failed']} of {len(trials)} trials failed", file=sys.stderr)
     return 1 if counts["failed"] else 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
@@ -19,10 +19,9 @@ from rnnlab.registry import (
     check_keys,
     construct,
     load_plugin,
-    options,
     resolve_type,
 )
-from rnnlab.run.config import Config
+from rnnlab.run.config import Config, path_options
 from rnnlab.run.folder import Destination
 from rnnlab.run.merge import Merger
 from rnnlab.run.overrides import escape_interpolations, is_about_sweep, parse_overrides
@@ -151,9 +150,8 @@ def _finish(merger: Merger, tree: dict[str, Any], home: Path) -> Config:
     for plugin in tree["plugins"]:
         load_plugin(plugin)
     config = construct(Config, merger.settle(tree), "")
-    for key, parameter in options(resolve_type(config.data, "data", "data")).items():
-        is_path = Path in (parameter.annotation, *get_args(parameter.annotation))
-        if is_path and isinstance(config.data.get(key), str):
+    for key in path_options(resolve_type(config.data, "data", "data")):
+        if isinstance(config.data.get(key), str):
             config.data[key] = _locate(config.data[key], home)
     return config
 

@@ -1,9 +1,10 @@
 """The top level of a run's config."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, get_args
 
-from rnnlab.registry import ConfigError, construct
+from rnnlab.registry import ConfigError, construct, options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,3 +45,9 @@ class Config:
 
     def checkpointing(self) -> Checkpointing:
         return construct(Checkpointing, self.checkpoint, "checkpoint")
+
+
+def path_options(cls: type) -> set[str]:
+    """The keys of a data type that it declares to be paths."""
+    annotations = {key: parameter.annotation for key, parameter in options(cls).items()}
+    return {key for key, kind in annotations.items() if Path in (kind, *get_args(kind))}

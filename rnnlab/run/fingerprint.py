@@ -4,12 +4,13 @@ import hashlib
 import os
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from rnnlab.data import DataModule
-from rnnlab.registry import ConfigError, options, resolve_type, served_options
+from rnnlab.registry import ConfigError, resolve_type, served_options
+from rnnlab.run.config import path_options
 
 
 def data_files(spec: dict[str, Any]) -> dict[str, Path]:
@@ -26,11 +27,6 @@ def data_files(spec: dict[str, Any]) -> dict[str, Path]:
             if isinstance(name, str | Path) and (key in declared or (is_users and _is_file(name))):
                 files[f"data.{key}{keystr(place)}"] = Path(name)
     return dict(sorted(files.items()))
-
-
-def path_options(cls: type) -> set[str]:
-    annotations = {key: parameter.annotation for key, parameter in options(cls).items()}
-    return {key for key, kind in annotations.items() if Path in (kind, *get_args(kind))}
 
 
 def _is_file(name: str | Path) -> bool:

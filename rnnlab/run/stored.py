@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -65,12 +66,13 @@ def _read(path: Path, other_way: str = "") -> dict[str, Any]:
         raise ConfigError(f"{error}. {advice}") from error
 
 
-def stored_config(folder: Path, last: dict[str, Any] | None) -> Config:
-    """From `config.yaml`, in which the user may have told where the data has moved."""
+def stored_config(folder: Path, last: dict[str, Any] | None, files: Mapping[str, str]) -> Config:
+    """From `config.yaml`. It, or `files` by their keys in `data`, may tell of data that moved."""
     try:
         check_file(folder / CONFIG)
         tree = OmegaConf.to_container(OmegaConf.load(folder / CONFIG), resolve=False)
         stored = dict(tree_map_only(str, _unescape, tree))
+        stored["data"] |= files
     except Exception as error:  # of the YAML parser, the decoder or OmegaConf
         raise ConfigError(f"{folder / CONFIG}: damaged: {error}") from error
     config = trusted_config(stored, last["user_types"] if last else ())

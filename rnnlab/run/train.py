@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,9 +68,15 @@ def train(config: Config, destination: Destination, callbacks: Sequence[Callback
 
 @lightning()
 def resume(
-    folder: str | Path, callbacks: Sequence[Callback] = (), plugins: Sequence[str | Path] = ()
+    folder: str | Path,
+    callbacks: Sequence[Callback] = (),
+    plugins: Sequence[str | Path] = (),
+    files: Mapping[str, str] | None = None,
 ) -> Result:
-    """Finish the run in `folder`, with no code but that of the `plugins` named here."""
+    """Finish the run in `folder`, with no code but that of the `plugins` named here.
+
+    `files` says, by keys of the `data` section, where its files are now.
+    """
     folder = Path(folder).expanduser()
     if not (folder / CONFIG).is_file():
         raise ConfigError(
@@ -79,16 +85,21 @@ def resume(
     if not (folder / METRICS).exists():
         with hold(folder):
             if not (folder / METRICS).exists():  # its holder may have finished just now
-                return _go_on(folder, callbacks, plugins)
+                return _go_on(folder, callbacks, plugins, files or {})
     log.info("%s: this run has already finished", folder)
     return Result(folder, read_checkpoint(folder)["global_step"], read_json(folder / METRICS), None)
 
 
-def _go_on(folder: Path, callbacks: Sequence[Callback], plugins: Sequence[str | Path]) -> Result:
+def _go_on(
+    folder: Path,
+    callbacks: Sequence[Callback],
+    plugins: Sequence[str | Path],
+    files: Mapping[str, str],
+) -> Result:
     environment, last = stored_environment(folder), last_checkpoint(folder)
     for plugin in plugins:
         load_plugin(plugin)
-    config = stored_config(folder, last)
+    config = stored_config(folder, last, files)
     if last is None and len(plugins) < len(config.plugins):  # one may hide a built-in type
         raise unnamed_plugins(f"{folder}: no checkpoint says which types are yours", config.plugins)
     # Sums are split among the threads, so another number of them would round differently.

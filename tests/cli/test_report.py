@@ -126,6 +126,7 @@ def test_trials_that_never_began_are_each_counted(cli):
     write_sweep("s", [finished, *waiting])
     assert "repeated" not in cli("report s").out
     assert column("s/report/report.csv", "unfinished") == ["0", "3"]
+    assert column("s/report/runs.csv", "seed") == ["0", "0", "1", "2"]
 
 
 @pytest.mark.parametrize(

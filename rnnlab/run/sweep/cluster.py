@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import submitit
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
 from rnnlab.registry import blame
 from rnnlab.run.sweep.job import Outcome
-from rnnlab.run.sweep.pool import Work
+from rnnlab.run.sweep.pool import Work, worker_environment
 from rnnlab.run.sweep.shares import Share
 
 
@@ -73,7 +74,8 @@ class Cluster:
     def start(self, jobs: Mapping[int, Work]) -> None:
         places = (place for place in range(self.size) if place not in self._jobs)
         started = {}
-        with blame("hydra.launcher"), self._executor.batch():
+        environment = patch.dict(os.environ, worker_environment())
+        with blame("hydra.launcher"), environment, self._executor.batch():
             for place, (number, job) in zip(places, jobs.items(), strict=False):
                 share = self._shares[place] if self._shares else None
                 started[place] = number, self._executor.submit(_Submission(job, share, os.getpid()))

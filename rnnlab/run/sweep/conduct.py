@@ -51,7 +51,7 @@ def start(experiment: str, words: Sequence[str]) -> Sweep:
         folder = stack.enter_context(destination.held())
         plan.write(folder)
         save_trials(folder, trials)  # last, as it marks the folder as a sweep's
-        for reach in _reaches(plan, launcher).values():
+        for reach in (plan.files.path, *_reaches(plan, launcher).values()):
             trust.remember(reach)
         log.info("sweep: %s", folder)
         study = study or _open_study(plan, folder, stack)
@@ -106,7 +106,7 @@ def _conduct(
         log.info("%d at a time; their output is in %s", runner.size, folder / "logs")
     try:
         schedule.run(runner, has_terminal, vet)
-    except (KeyboardInterrupt, SystemExit, OSError):
+    except (KeyboardInterrupt, SystemExit, OSError, ConfigError):
         log.info("The sweep has stopped. To go on: rnnlab resume %s", shlex.quote(str(folder)))
         raise
     return schedule.sweep

@@ -12,11 +12,12 @@ from typing import Any, Protocol
 
 from rnnlab.registry import ConfigError, blame, check_keys
 from rnnlab.run.overrides import parse_overrides
-from rnnlab.run.sources import Sources
+from rnnlab.run.sources import CONF, Sources
 from rnnlab.run.sweep.job import Outcome
 from rnnlab.run.sweep.plan import Plan
 from rnnlab.run.sweep.pool import Pool, Work
 from rnnlab.run.sweep.shares import Share, divide, machine
+from rnnlab.run.trust import is_known
 
 log = logging.getLogger(__name__)
 
@@ -88,9 +89,13 @@ class Launcher:
         return settings
 
     def _chosen_anew(self, words: Sequence[str]) -> dict[str, Any]:
+        # A launcher's file can hold commands, so none is taken from beside a stranger's experiment.
+        file = self._plan.first.file
         with blame("hydra/launcher"):
-            settings = Sources(self._plan.first.file).load({}, words)[1]["launcher"]
-        settings = settings | ({"name": self._plan.first.file.stem} if "name" in settings else {})
+            settings = Sources(file if is_known(str(file)) else CONF / file.name).load({}, words)[
+                1
+            ]["launcher"]
+        settings = settings | ({"name": file.stem} if "name" in settings else {})
         return {key: value for key, value in settings.items() if value != _DEFAULT_LOGS}
 
     def _shares(self) -> list[Share]:

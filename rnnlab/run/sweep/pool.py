@@ -33,7 +33,7 @@ _SECONDS_TO_SAVE = 60
 def warm_up() -> None:
     """Have the server import, while the caller does something else."""
     _CONTEXT.set_forkserver_preload(["rnnlab.run.sweep.work", "rnnlab.run.sweep.pool"])
-    with patch.dict(os.environ, _environment()):
+    with patch.dict(os.environ, worker_environment()):
         forkserver.ensure_running()
 
 
@@ -87,7 +87,7 @@ class _Worker:
     def __init__(self, share: Share) -> None:
         warm_up()
         self.pipe, theirs = _CONTEXT.Pipe()
-        self.process = _CONTEXT.Process(target=_serve, args=(theirs, share, _environment()))
+        self.process = _CONTEXT.Process(target=_serve, args=(theirs, share, worker_environment()))
         with _hiding_main():
             self.process.start()
         theirs.close()
@@ -122,7 +122,7 @@ class _Worker:
         self.pipe.close()
 
 
-def _environment() -> dict[str, str]:
+def worker_environment() -> dict[str, str]:
     """For a process that finds the modules that this one does, and none in the working folder."""
     return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
 

@@ -40,11 +40,18 @@ class Trial:
     interrupted: bool = False
     """It failed through no fault of its own, so `resume` takes it up again."""
 
+    def __post_init__(self) -> None:
+        if self.seed is None and (seed := self._values().get("seed", "")).isdecimal():
+            self.seed = int(seed)
+
     @property
     def settings(self) -> dict[str, str]:
         """Its point: the overrides other than the seed."""
+        return {key: value for key, value in self._values().items() if key != "seed"}
+
+    def _values(self) -> dict[str, str]:
         pairs = (word.lstrip("+").partition("=") for word in self.overrides)
-        return {key: value for key, _, value in pairs if key != "seed"}
+        return {key: value for key, _, value in pairs}
 
 
 @dataclass
@@ -119,18 +126,14 @@ def read_plan(folder: Path) -> dict[str, Any] | None:
 
 
 def _from_format_0(entry: dict[str, Any]) -> Trial:
-    trial = Trial(**entry, state="finished" if entry["error"] is None else "failed")
-    for key, _, value in (word.lstrip("+").partition("=") for word in trial.overrides):
-        if key == "seed" and value.isdecimal():
-            trial.seed = int(value)
-    return trial
+    return Trial(**entry, state="finished" if entry["error"] is None else "failed")
 
 
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         from rnnlab.registry import ConfigError  # which imports PyTorch
 
         raise ConfigError(f"{file}: cannot be read as a sweep's: {error}") from error

@@ -169,7 +169,10 @@ class Study:
         except ConfigError:
             raise
         except Exception as error:
-            cause = str(error.__cause__ or error).partition("\n")[0]
+            root: BaseException = error
+            while root.__cause__:  # Optuna wraps SQLAlchemy's error, which wraps the database's
+                root = root.__cause__
+            cause = str(root).partition("\n")[0]
             place = self._search.storage or DATABASE
             raise ConfigError(
                 f"search.storage: {hide_passwords(place)}: {hide_passwords(cause)}"

@@ -1,12 +1,13 @@
 """A worker's side of a trial."""
 
+import errno
 import fcntl
 import json
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -97,14 +98,16 @@ def check(job: Check) -> Outcome:
 
 def run(job: Job) -> Outcome:
     keep_readings()
-    with _logging(job):
-        watcher = _Watcher(job)
+    with ExitStack() as stack:
         try:
-            config = job.experiment.config()
+            stack.enter_context(_logging(job))
+            watcher, config = _Watcher(job), job.experiment.config()
             if change := _changed_data(config.data, job.digests):
                 return Outcome("waiting", change, stops_sweep=True)
             if (job.folder / CONFIG).exists():
-                result = resume(job.folder, [watcher], config.plugins)
+                keys = data_files(config.data)
+                files = {key: name for key, name in config.data.items() if f"data.{key}" in keys}
+                result = resume(job.folder, [watcher], config.plugins, files)
             else:
                 destination = Destination(job.folder, "hydra.sweep.subdir")
                 result = train(config, destination, [watcher])
@@ -123,16 +126,27 @@ def _failure(error: BaseException) -> Outcome:
     is_foreseen = is_passing or isinstance(error, ConfigError | DivergedError | ChildProcessError)
     cause = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
     log.error("error: %s", cause, exc_info=not is_foreseen)
+    is_passing = is_passing or _is_from_full_disk(error)
     return Outcome("failed", cause, interrupted=is_passing, spoils_worker=not is_foreseen)
+
+
+def _is_from_full_disk(error: BaseException | None) -> bool:
+    """A log, a cache or a user's own file may be the first to find no room."""
+    while error is not None and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+        error = error.__context__
+    return error is not None
 
 
 def _changed_data(spec: dict[str, Any], digests: Path) -> str | None:
     """Trials that learnt from different data could not be compared."""
     now = fingerprints(spec, DataModule())
     for key, path in data_files(spec).items():
-        kept = digests / sha256(bytes(path)).hexdigest()
+        # Without the working folder, which may move, and the sweep with it.
+        name = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        kept = digests / sha256(bytes(name)).hexdigest()
         if kept.exists() and kept.read_text() != now[key]:
-            return f"{key}: {path} has changed since the sweep began. Put it back as it was."
+            what = "changed" if path.exists() else "gone"
+            return f"{key}: {path} has {what} since the sweep began. Put it back as it was."
         if path.exists() and not kept.exists():
             with suppress(WriteError):  # another worker is writing the same
                 write_text(kept, now[key])
@@ -157,7 +171,8 @@ def _logging(job: Job) -> Iterator[None]:
         finally:
             logger.setLevel(logging.ERROR)
             logger.removeHandler(handler)
-            sys.stdout.flush()
+            with suppress(OSError):  # a full disk, which the outcome tells of
+                sys.stdout.flush()
             for stream, original in streams.items():
                 os.dup2(original, stream)
                 os.close(original)

@@ -8,7 +8,7 @@ import pytest
 
 # Trials run in other processes, so their faults and what they do go through a plugin and files.
 SCRIPTED = """\
-import json, os, signal, time
+import errno, json, os, signal, time
 from pathlib import Path
 
 import torch
@@ -31,6 +31,8 @@ class Scripted(LanguageModel):
         if self.global_step == 2 and not Path("mended").exists():
             if self.act == "raise":
                 raise ZeroDivisionError("a fault in the user's code")
+            if self.act == "fill":
+                raise OSError(errno.ENOSPC, "No space left on device")
             if self.act == "exit":
                 raise SystemExit(0)
             if self.act == "diverge":

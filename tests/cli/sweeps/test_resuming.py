@@ -5,8 +5,12 @@ from pathlib import Path
 import optuna
 import pytest
 
+from rnnlab.registry import ConfigError
 from rnnlab.run.sweep import read_sweep
+from rnnlab.run.sweep.launcher import Launcher
+from rnnlab.run.sweep.plan import Plan
 from rnnlab.run.sweep.shares import machine
+from rnnlab.run.trust import remember
 
 STORED = Path(__file__).parents[2] / "stored_sweeps"
 
@@ -98,6 +102,30 @@ def test_a_sweep_goes_on_from_any_folder_but_not_with_changed_data(cli, trials, 
     assert cli("resume .").status == 0 and trials(".")[0]["metrics"] == trials(".")[1]["metrics"]
 
 
+def test_a_sweep_that_met_a_full_disk_goes_on_where_its_project_has_moved(cli, trials, monkeypatch):
+    home = Path.cwd()
+    monkeypatch.chdir(shutil.copytree(home, home / "project"))
+    full = cli("train scripted.yaml -m task.act=fill,fine")
+    assert full.status == 1 and "rnnlab resume sweep" in full.out
+    monkeypatch.chdir(Path.cwd().rename(home / "moved"))
+    Path("mended").touch()
+    Path("text.txt").rename("away.txt")
+    assert "text.txt has gone" in cli("resume sweep plugins=[scripted.py]").err
+    Path("away.txt").rename("text.txt")
+    assert cli("resume sweep plugins=[scripted.py]").status == 0
+    assert trials()[0]["metrics"] == trials()[1]["metrics"]
+
+
+def test_a_launcher_is_not_read_from_beside_a_strangers_experiment():
+    Path("hydra/launcher").mkdir(parents=True)
+    Path("hydra/launcher/own.yaml").write_text("_target_: LocalLauncher")
+    plan, words = Plan.of("tiny.yaml", ["seed=0,1"]), ["hydra/launcher=own"]
+    with pytest.raises(ConfigError, match="no hydra/launcher named 'own'"):
+        Launcher(plan, words)
+    remember(plan.files.path)  # as `train -m` does
+    assert Launcher(plan, words).kind == "submitit_local"
+
+
 def test_a_sweep_of_format_0_is_read():
     sweep = read_sweep(STORED / "format_0")
     states = [(trial.state, trial.seed) for trial in sweep.trials]
@@ -121,7 +149,7 @@ def test_a_search_of_format_1_goes_on(cli, trials):
         ("plan.json", '{"format_version": 2}', "upgrade rnnlab"),
         ("plan.json", '{"format_version": 1', "plan.json: cannot be read"),
         ("sweep.json", '[{"overrides"', "sweep.json: cannot be read"),
-        ("study.db", "not a database " * 99, "study.db: "),
+        ("study.db", "not a database " * 99, "study.db: file is not a database"),
         ("clock.json", "[]", "clock.json: "),
     ],
 )
