@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pytorch_lightning import LightningDataModule
 
+from rnnlab.registry import ConfigError
+
 Split = Literal["train", "val", "test"]
 
 
@@ -30,6 +32,13 @@ class DataModule(LightningDataModule):
     def describe(self) -> str:
         """One line on what was read."""
         return ", ".join(self.batches)
+
+    def _restore_options(self, trained: dict[str, Any]) -> None:
+        """An option that gives the weights their meaning cannot change after training."""
+        for name, value in trained.items():
+            if getattr(self, name) not in (None, value):
+                raise ConfigError(f"data.{name}: this run was trained with {value!r}")
+            setattr(self, name, value)
 
     def train_dataloader(self) -> Iterable[Any]:
         return self.batches["train"]

@@ -132,7 +132,8 @@ class ClassificationData(TabularData):
             texts, labels = zip(*reviews(), strict=True)
             return Table.of("generated data", {"text": texts, "label": labels})
         given = as_keys(self.text_column) + as_keys(self.label_column)
-        return self._read_table(path, [*TEXT_NAMES, *LABEL_NAMES, *given], may_be_prose)
+        known = self.labels if self.is_fitted else []
+        return self._read_table(path, [*TEXT_NAMES, *LABEL_NAMES, *given], known, may_be_prose)
 
     def _read_training(self, splits: Collection[Split], holds_out: bool) -> None:
         table = self._table(self.files.get("train"))

@@ -157,7 +157,8 @@ class ForecastingData(SeriesTableData):
             if panel.series[0].group:  # for the series that training lacks
                 self._scalers[None, column] = Scaler.fit(values)
         usual = int(np.median([length for length in lengths if length]))
-        self.lookback = self.lookback or max(1, min(max(_LOOKBACK, 4 * self.horizon), usual // 4))
+        room = min(usual // 4, (max(lengths) - self.horizon) // 2)
+        self.lookback = self.lookback or max(1, min(max(_LOOKBACK, 4 * self.horizon), room))
         if self.lookback + self.horizon > max(lengths):
             raise ConfigError(
                 f"{panel.source}: data.lookback ({self.lookback}) and data.horizon "

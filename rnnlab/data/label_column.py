@@ -8,13 +8,14 @@ from contextlib import suppress
 
 from rnnlab.data.labels import WORDS, label_value
 from rnnlab.data.table import Column, Table
-from rnnlab.data.table.columns import listing, show
+from rnnlab.data.table.columns import MISSING, listing, show
 from rnnlab.registry import ConfigError
 
 log = logging.getLogger(__name__)
 
 MOST_LABELS = 2048  # the confusion matrix holds their square
 _FEW_LABELS = 20
+_LIKE_NO_LABEL = MISSING - {"none", "-", "--", "."}
 
 
 def read_labels(table: Table, column: Column) -> list[str]:
@@ -42,8 +43,12 @@ def fit_labels(found: Sequence[str], table: Table, column: Column) -> list[str]:
         raise ConfigError(
             f"{table.source}: the {len(found):,} training rows have {len(labels):,} different "
             f"label(s) in {column}: {listing(map(show, labels), 4)}. There must be 2 to "
-            f"{MOST_LABELS:,}, and they must recur. Is data.label_column right?"
+            f"{MOST_LABELS:,}, and they must recur. Is data.label_column right, and "
+            "data.separator?"
         )
+    if absent := [label for label in labels if label.casefold() in _LIKE_NO_LABEL]:
+        shown = listing(map(show, absent))
+        log.warning("%s: %s is a class like any other, not a missing label", table.source, shown)
     alike = defaultdict(list)
     for label in labels:
         plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")

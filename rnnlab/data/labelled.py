@@ -136,13 +136,6 @@ class LabelledData(DataModule, Generic[_Examples]):
         self.targets, self.num_keys = Targets(**state_dict["targets"]), state_dict["num_keys"]
         self._restore_options({"kind": self.targets.kind})
 
-    def _restore_options(self, trained: dict[str, Any]) -> None:
-        """An option that gives the weights their meaning cannot change after training."""
-        for name, value in trained.items():
-            if getattr(self, name) not in (None, value):
-                raise ConfigError(f"data.{name}: this run was trained with {value!r}")
-            setattr(self, name, value)
-
     def _read_training(self, splits: Collection[Split], holds_out: bool) -> None:
         examples, source = self._read_split("train")
         rows = examples.labels.rows

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnlab.data.generated_series import demand
+from rnnlab.data.generated import demand
 from rnnlab.data.series import (
     ID_NAMES,
     Panel,
@@ -85,7 +85,11 @@ class SeriesTableData(TabularData):
         if not self.is_fitted:
             chosen = (list(each.values()) for each in (values, clocks, names))
             self._remember(table, dict(zip(roles, chosen, strict=True)))
-            self._spellings = {"decimal": decimal, "date": timeline.dates and timeline.dates.format}
+            self._spellings = {
+                "decimal": decimal,
+                "date": timeline.dates and timeline.dates.format,
+                "step": [timeline.calendar, timeline.stride] if clocks else None,
+            }
         time_names = [_heading(key, column) for key, column in clocks.items()]
         if len(clocks) > 1 and (len(clocks) > 2 or table.named("year") == [*clocks.values()][:1]):
             time_names = ["date"]  # its parts are joined
@@ -105,7 +109,9 @@ class SeriesTableData(TabularData):
         return None if given is None else _by_key(table.find_all(given, f"data.{role}"))
 
     def _decimal(self, table: Table, columns: Sequence[Column]) -> Decimal | None:
-        return self.decimal or decimal_mark(table, columns, self._spellings.get("decimal"))
+        # A file with another separator was saved under other conventions.
+        usual = self._spellings.get("decimal") if table.separator == self._separator else None
+        return self.decimal or decimal_mark(table, columns, usual)
 
     def _timeline(self, table: Table, clocks: list[Column]) -> tuple[Timeline, np.ndarray | None]:
         if not clocks:
@@ -113,7 +119,7 @@ class SeriesTableData(TabularData):
         decimal = self._decimal(table, [c for c in clocks if is_numeric(c, MISSING)]) or "point"
         usual = self._spellings.get("date")
         cells, times = read_times(table, clocks, self.date_format, usual, decimal)
-        return Timeline.fit(table, cells, times, self.fill_gaps)
+        return Timeline.fit(table, cells, times, self.fill_gaps, self._spellings.get("step"))
 
 
 def _by_key(columns: Sequence[Column]) -> dict[ColumnKey, Column]:

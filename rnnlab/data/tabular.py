@@ -1,6 +1,6 @@
 """What all data that comes in tables shares: its files, their layout, and their columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,18 +56,15 @@ class TabularData(DataModule):
             table["separator"],
         )
 
-    def _restore_options(self, trained: dict[str, Any]) -> None:
-        """An option that gives the weights their meaning cannot change after training."""
-        for name, value in trained.items():
-            if getattr(self, name) not in (None, value):
-                raise ConfigError(f"data.{name}: this run was trained with {value!r}")
-            setattr(self, name, value)
-
     def _read_table(
-        self, path: Path, likely: Iterable[ColumnKey], may_be_prose: bool = False
+        self,
+        path: Path,
+        likely: Iterable[ColumnKey],
+        labels: Collection[str] = (),
+        may_be_prose: bool = False,
     ) -> Table:
         names = [key for key in (*likely, *self._keys) if isinstance(key, str)]
-        table = read_table(path, self.layout, names, self.is_fitted, may_be_prose)
+        table = read_table(path, self.layout, names, self.is_fitted, may_be_prose, labels)
         if self.layout.skip_rows and self._had_header and not table.has_header:
             raise ConfigError(
                 f"{path}: no header follows the {self.layout.skip_rows} line(s) of data.skip_rows, "
@@ -85,6 +82,15 @@ class TabularData(DataModule):
     def _trained_keys(self, role: str) -> list[ColumnKey]:
         return [self._keys[position] for position in self._roles[role]["positions"]]
 
+    def _is_renamed(self, table: Table, keys: Sequence[ColumnKey]) -> bool:
+        """It lacks some of `keys`, and the training file's other columns are in their places."""
+        places = enumerate(self._keys)
+        return (
+            len(table.columns) == len(self._keys)
+            and not all(table.named(str(key)) for key in keys)
+            and all(c.position == place for place, key in places for c in table.named(str(key)))
+        )
+
     def _recall(
         self, table: Table, role: str, usual_names: Sequence[str] = ()
     ) -> dict[ColumnKey, Column]:
@@ -92,15 +98,20 @@ class TabularData(DataModule):
         option, given, keys = f"data.{role}", getattr(self, role), self._trained_keys(role)
         by_name = table.has_header and all(isinstance(key, str) for key in keys)
         same_width = len(table.columns) == len(self._keys)
+        by_position = given is not None and all(isinstance(key, int) for key in as_keys(given))
         if given is not None and given != self._roles[role]["given"]:
-            return {column.key: column for column in table.find_all(given, option)}
-        if by_name:
+            found = table.find_all(given, option)
+            if same_width and not by_name:
+                keys = [self._keys[column.position] for column in found]
+            elif by_name or len(found) != len(keys):  # else they stand for those of training
+                keys = [column.key for column in found]
+        elif by_name and not (by_position and self._is_renamed(table, keys)):
             found = table.find_all(keys, option)
         elif len(usual := table.named(*usual_names)) == len(keys):
             found = usual
         elif same_width:
             found = [table.columns[position] for position in self._roles[role]["positions"]]
-        elif given is not None and all(isinstance(key, int) for key in as_keys(given)):
+        elif by_position:
             found = table.find_all(given, option)
         else:
             raise ConfigError(

@@ -14,15 +14,18 @@ from rnnlab.registry import ConfigError
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 TIME_NAMES = (
     *("date", "datetime", "timestamp", "ds", "time", "step", "period", "year", "quarter"),
-    *("month", "week", "day", "hour", "minute", "second", "t", "index"),
+    *("month", "week", "day", "hour", "minute", "second", "timestep", "time_step", "t", "index"),
 )
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)?")
+_WITH_YEAR = re.compile(r"(?=.{7,30}\Z)(.*\D)?(19|20)\d\d(\D.*)?")
+_YEAR_OR_UNIX = re.compile(r"(1[7-9]|20)\d\d|1\d{9}(\d{3})?")
 _SAMPLE = 20
 
 
 def find_time_columns(table: Table, free: Sequence[Column]) -> list[Column]:
     """Dates, with any times of day; else the parts of a date; else numbers under a time's name."""
     dates = [column for column in free if _mostly(column, is_date)]
+    dates = dates or [c for c in free if len(table.columns) > 1 and _holds_compact_dates(c)]
     if dates:
         clocks = [column for column in free if _mostly(column, is_time_of_day)]
         hours = [column for column in table.named("hour") if column in free]
@@ -37,7 +40,10 @@ def find_time_columns(table: Table, free: Sequence[Column]) -> list[Column]:
         return parts
     named = [column for name in TIME_NAMES for column in table.named(name) if column in free]
     counters = [column for column in free if not column.name and counts_rows(column)]
-    return (named + counters)[:1] if len(table.columns) > 1 else []
+    counters += [column for column in free if column.position == 0 and _counts_time(column)]
+    # Dates in a spelling that is not known must not pass for notes: the rows may run backwards.
+    unread = [c for c in free if not is_numeric(c, MISSING) and _varies_with_year(c)]
+    return (named + counters + unread)[:1] if len(table.columns) > 1 else []
 
 
 def counts_rows(column: Column) -> bool:
@@ -72,6 +78,22 @@ def read_times(
         date_parts = 1 if _COMPACT_DATE.fullmatch(columns[0].cells[0]) else date_parts
         cells = [_join(row[:date_parts], row[date_parts:]) for row in rows]
     return cells, read_dates(table, cells, format, usual)
+
+
+def _counts_time(column: Column) -> bool:
+    """Years or Unix times, evenly spaced."""
+    if not all(map(_YEAR_OR_UNIX.fullmatch, column.cells)):
+        return False
+    distances = set(np.diff(list(map(int, column.cells))))
+    return distances in ({1}, {-1}) or (len(distances - {0}) == 1 and len(column.cells[0]) > 4)
+
+
+def _holds_compact_dates(column: Column) -> bool:
+    return all(len(cell) == 8 and _COMPACT_DATE.fullmatch(cell) for cell in column.cells)
+
+
+def _varies_with_year(column: Column) -> bool:
+    return len(set(column.cells)) > 1 and all(map(_WITH_YEAR.fullmatch, column.cells))
 
 
 def _join(date: Sequence[str], clock: Sequence[str]) -> str:

@@ -1,9 +1,10 @@
 """Placing rows on evenly spaced steps of time, and naming the steps that follow them."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from rnnlab.data.table import Table
 from rnnlab.data.table.columns import show
 from rnnlab.data.table.dates import Dates
 from rnnlab.registry import ConfigError
+
+log = logging.getLogger(__name__)
 
 _TOLERANCE = 0.1  # of a step: clocks jitter, and a day may have 23 hours
 _MOST_STEPS_PER_TIME = 10
@@ -32,15 +35,24 @@ class Timeline:
 
     @classmethod
     def fit(
-        cls, table: Table, cells: Sequence[str], found: Dates | np.ndarray, fill_gaps: bool
+        cls,
+        table: Table,
+        cells: Sequence[str],
+        found: Dates | np.ndarray,
+        fill_gaps: bool,
+        trained: tuple[Calendar, float] | None = None,
     ) -> tuple[Self, np.ndarray]:
-        """Also gives the step of each row."""
+        """Also gives the step of each row. A few rows may not show the `trained` spacing."""
         dates = found if isinstance(found, Dates) else None
         every = found.times if isinstance(found, Dates) else found
         times, firsts, places = np.unique(every, return_index=True, return_inverse=True)
-        calendar = _calendar(times) if dates else "plain"
+        if trained and _keeps_to(times, *trained):
+            calendar, stride = trained
+        else:
+            calendar, stride = _spacing(times)
+            if trained and fill_gaps:
+                log.warning("%s: its times are spaced otherwise than in training", table.source)
         distances = np.diff(_ticks(times, calendar))
-        stride = np.sort(distances)[(len(distances) - 1) // 2].item() if len(distances) else 1
         jumps = np.ones(len(distances))
         if fill_gaps and len(distances):
             jumps = np.maximum(np.rint(distances / stride), 1)
@@ -78,26 +90,47 @@ class Timeline:
         times = self.times_at(steps)
         if self.dates is None:
             return [f"{time:.15g}" for time in times]
-        units = ["D", "s", "us"][self.dates.is_utc :]
+        units, zone, every = ["D", "s", "us"], "", np.append(self.times, times)
         if not re.search("%[djU]", self.dates.format):
             units.insert(0, "M" if re.search("%[mbB]", self.dates.format) else "Y")
-        every = np.append(self.times, times)
+        if (offset := self.dates.offset) is not None:
+            units, times = ["s", "us"], times + np.timedelta64(offset, "m")
+            hours, minutes = divmod(abs(offset), 60)
+            zone = f"{'+-'[offset < 0]}{hours:02}:{minutes:02}" if offset else "Z"
         unit = next(unit for unit in units if (every.astype(f"datetime64[{unit}]") == every).all())
-        zone = "Z" * self.dates.is_utc
         return [str(time).replace("T", " ") + zone for time in times.astype(f"datetime64[{unit}]")]
 
 
-def _calendar(times: np.ndarray) -> Calendar:
+def _calendars(times: np.ndarray) -> list[Calendar]:
+    """Those that have a place for each of the times, the likeliest first."""
+    if times.dtype.kind != "M":
+        return ["plain"]
     days, months = times.astype("datetime64[D]"), times.astype("datetime64[M]")
-    if len(times) < 2 or np.ptp(times - days):
-        return "plain"
-    if ((days + _DAY).astype("datetime64[M]") != months).all():
-        return "month ends"
-    if not np.ptp(days - months):
-        return "months"
-    is_daily = np.median(np.diff(days).astype(np.int64)) == 1
-    spans_weekend = np.busday_count(days[0], days[-1]) < (days[-1] - days[0]) / _DAY
-    return "weekdays" if is_daily and spans_weekend and np.is_busday(days).all() else "plain"
+    fitting: dict[Calendar, Any] = {
+        "month ends": ((days + _DAY).astype("datetime64[M]") != months).all(),
+        "months": not np.ptp(days - months),
+        "weekdays": np.is_busday(days).all(),
+    }
+    return [*(name for name, fits in fitting.items() if fits and not np.ptp(times - days)), "plain"]
+
+
+def _spacing(times: np.ndarray) -> tuple[Calendar, float]:
+    if len(times) < 2:
+        return "plain", 1
+    calendar = _calendars(times)[0]
+    if calendar == "weekdays":
+        days = np.diff(times) / _DAY
+        skips_weekend = (days != np.diff(_ticks(times, calendar))).any()
+        calendar = calendar if np.median(days) == 1 and skips_weekend else "plain"
+    distances = np.sort(np.diff(_ticks(times, calendar)))
+    return calendar, distances[(len(distances) - 1) // 2].item()
+
+
+def _keeps_to(times: np.ndarray, calendar: Calendar, stride: float) -> bool:
+    if calendar not in _calendars(times):
+        return False
+    distances = np.diff(_ticks(times, calendar))
+    return not len(distances) or abs(distances.min() / stride - 1) <= _TOLERANCE
 
 
 def _ticks(times: np.ndarray, calendar: Calendar) -> np.ndarray:

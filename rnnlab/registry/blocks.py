@@ -8,10 +8,13 @@ from rnnlab.nn import index_linear
 
 
 class Embedding(nn.Embedding):
-    """A learned vector for each of `input_size` tokens."""
+    """A learned vector for each of `input_size` tokens. Real features weigh those vectors."""
 
     def __init__(self, input_size: int, output_size: int) -> None:
         super().__init__(input_size, output_size)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input @ self.weight if input.is_floating_point() else super().forward(input)
 
 
 class Linear(nn.Linear):

@@ -117,7 +117,7 @@ def test_predict_keeps_the_order_across_stretches(cli, run, monkeypatch):
 
 
 def test_predict_does_not_guess_a_column_or_skip_rows(cli, run):
-    write("other.csv", [["id", "comment"], [1, "spy"], [2, "lucky"]])
+    write("other.csv", [["comment", "id"], ["spy", 1], ["lucky", 2]])
     outcome = cli(f"predict '{run}' other.csv")
     assert outcome.status == 2 and "data.text_column" in outcome.err
     assert [p[0] for p in predictions(cli, run, "other.csv", "data.text_column=comment")] == [
@@ -176,22 +176,33 @@ def test_plain_columns_need_no_key(head, row):
         ("a film {n}|1", {}, "1 different label"),
         ("a film {n}|{label}", {"text_column": 1, "label_column": -1}, "both name"),
         ("a film {n}|{label}", {"label_column": "y"}, "data.label_column: .* no column 'y'"),
-        ("a film {n}|{some}", {}, "csv:1: this row has no label"),
+        ("a film {n}|{some}", {}, "csv:3: this row has no label"),
         ("{long}|{label}", {"text_column": 0}, "csv:1: .* 20,000 tokens. Set data.max_length"),
     ],
 )
 def test_bad_tables(row, options, message):
     fields = (
-        {"n": n, "label": n % 2, "some": n % 3 or "", "long": "a " * 20_001 * (not n)}
+        {"n": n, "label": n % 2, "some": (n + 1) % 3 or "", "long": "a " * 20_001 * (not n)}
         for n in range(30)
     )
     with pytest.raises(ConfigError, match=message):
         read([row.format(**each).split("|") for each in fields], **options)
 
 
+def test_a_later_file_is_read_by_position_and_its_header_is_no_row():
+    rows = [[f"a film {n}", "NA" if n % 2 else "yes"] for n in range(20)]
+    keys = {"text_column": 0, "label_column": 1}
+    data = read([["text", "label"], *rows], val=write("val.csv", [["review", "y"], *rows]), **keys)
+    assert "20 val" in data.describe()
+    assert "1 val" in read(rows, val=write("val.csv", rows[:1]), **keys).describe()
+    with pytest.raises(ConfigError, match=r"val\.csv:1: cannot tell"):
+        read(rows, val=write("val.csv", [["Satz", "Klasse"], *rows]), **keys)
+
+
 def test_labels_that_look_alike_are_kept_apart_and_pointed_out(caplog):
-    data = read([[f"a film {n}", ["10", "1.0", "1", "2"][n % 4]] for n in range(40)])
-    assert data.labels == ["1", "1.0", "2", "10"] and "'1' and '1.0'" in caplog.text
+    data = read([[f"a film {n}", ["10", "1.0", "1", "NA", "2"][n % 5]] for n in range(40)])
+    assert data.labels == ["1", "1.0", "2", "10", "NA"] and "'1' and '1.0'" in caplog.text
+    assert "'NA' is a class" in caplog.text
 
 
 def test_tokens():

@@ -102,14 +102,10 @@ def test_a_long_table_is_forecast_series_by_series_in_its_order(cli):
     assert [float(row[3]) for row in rows] == pytest.approx([500.5, 501.5, 21.5, 20.5], abs=0.2)
 
 
-def test_a_plain_recurrent_model_works_on_the_generated_set(cli):
-    Path("plain.yaml").write_text(
-        "defaults: [rnnlab, {data: forecasting}, {task: forecasting}, _self_]\n"
-        "model: {type: recurrent, cell: {type: gru, hidden_size: 4}}\n"
-        "data: {horizon: 4, lookback: 6}\n"
-        "trainer: {precision: 64}\n"
-    )
-    assert cli(f"train plain.yaml hydra.run.dir=plain {QUICK}").status == 0
+def test_a_model_that_starts_with_an_embedding_works_on_the_generated_set(cli):
+    keys = "model=gru data.horizon=4 data.lookback=6 data.first_steps=100 trainer.precision=64"
+    keys += " backend=eager trainer.max_steps=2 hydra.run.dir=plain"
+    assert cli(f"train forecasting {keys}").status == 0
     assert json.loads(cli("eval plain").out) == scores("plain")
 
 

@@ -48,6 +48,9 @@ SAME = {
     "month's name": table("%d %b %Y %H:%M"),
     "long date": table('"%B %d, %Y %H:%M"'),
     "weekday": table('"%A, %B %d, %Y %H:%M"'),
+    "short weekday": table("%a %d %b %Y %H:%M"),
+    "short year first": table("%y/%m/%d %H:%M"),
+    "compact date, unfamiliar name": table("%Y%m%d,%H:%M", "Tag,Uhr,load,temp"),
     "midnight left out": table().replace(" 00:00:00", ""),
     "date and time apart": table("%d/%m/%Y,%H:%M", "Date,Time,load,temp"),
     "time with points": table("%d/%m/%Y,%H.%M.%S", "Date,Time,load,temp"),
@@ -102,8 +105,11 @@ def test_sorting_and_leaving_out_are_reported(panel, caplog):
         ("0.1|0.2|0.3", "0.4|0.5"),
         (
             "2024-03-31T00:00+01:00|2024-03-31T01:00+01:00|2024-03-31T03:00+02:00",
-            "2024-03-31 02:00:00Z|2024-03-31 03:00:00Z",
+            "2024-03-31 04:00:00+02:00|2024-03-31 05:00:00+02:00",
         ),
+        ("2024-01-01T00:00Z|2024-01-02T00:00Z", "2024-01-03 00:00:00Z|2024-01-04 00:00:00Z"),
+        ("Q3 2023|Q4 2023", "2024-01|2024-04"),
+        ("13.01.24|14.01.24|15.01.24", "2024-01-16|2024-01-17"),
     ],
 )
 def test_the_calendar_goes_on_and_has_no_false_gaps(panel, times, expected):
@@ -111,6 +117,19 @@ def test_the_calendar_goes_on_and_has_no_false_gaps(panel, times, expected):
     found = panel("date,v\n" + "".join(f"{time},{n}\n" for n, time in enumerate(times)))
     assert found.series[0].values.tolist() == list(range(len(times)))
     assert following(found, 2) == expected.split("|")
+
+
+@pytest.mark.parametrize(("last", "step"), [(2020, 1), (1_700_000_000, 3600)])
+def test_years_and_unix_times_need_no_name(panel, last, step):
+    found = panel("".join(f"{last - step * n},{n}.5\n" for n in range(3)))
+    assert [series.values.tolist() for series in found.series] == [[2.5, 1.5, 0.5]]
+    assert following(found) == [str(last + step)]
+
+
+def test_one_column_with_decimal_commas(panel):
+    with pytest.raises(ConfigError, match=r"decimal commas, set data\.separator=tab"):
+        panel("Wert\n1,5\n2,25\n")
+    assert panel("Wert\n1,5\n2,25\n", separator="tab").series[0].values.tolist() == [1.5, 2.25]
 
 
 def test_without_dates_the_rows_are_the_steps(panel, caplog):
@@ -198,6 +217,48 @@ def test_the_training_file_settles_the_doubts_of_a_later_one(write):
     data.read_panel(write("date;v\n12/31/2023;1,5\n01/01/2024;2\n"))
     later = data.read_panel(write("v;date\n1.234;02/01/2024\n2;02/02/2024\n"))
     assert later.series[0].values.tolist() == [1234, 2] and following(later) == ["2024-02-03"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_decimal_mark_does_not_carry_over_to_another_separator(write, order):
+    data = ForecastingData()
+    for text in ["step,v\n1,12.345\n2,6.789\n", "step;v\n1;12,345\n2;6,789\n"][::order]:
+        assert data.read_panel(write(text)).series[0].values.tolist() == [12.345, 6.789]
+
+
+def test_dates_in_an_unknown_spelling_do_not_pass_for_notes(panel):
+    text = "Woche,v\n2024-W03 1,3\n2024-W02 1,2\n2024-W01 1,1\n"
+    with pytest.raises(ConfigError, match=r"data\.date_format"):
+        panel(text)
+    assert panel(text, date_format="%G-W%V %u").series[0].values.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "expected"),
+    [
+        ("01-01|01-02|01-03", "02-09", "02-10"),
+        ("01-01|02-01|03-01", "04-01", "05-01"),
+        ("01-04|01-05|01-08|01-09", "02-08|02-09", "02-12"),
+        ("01-01|01-02|01-03", "02-01|02-08", "02-15"),
+    ],
+)
+def test_a_few_rows_go_on_at_the_spacing_of_training(write, caplog, trained, later, expected):
+    data = ForecastingData()
+    for days in (trained, later):
+        found = data.read_panel(write("".join(f"2024-{day},1\n" for day in days.split("|"))))
+    assert following(found) == [f"2024-{expected}"]
+    assert ("spaced otherwise" in caplog.text) == (expected == "02-15")
+
+
+def test_positions_in_a_table_of_another_shape_stand_for_the_trained_columns(write):
+    data = fitted(write(table(head="")), horizon=2)
+    data.columns = [2, 3]
+    found = data.windows(data.read_panel(write(table(head="", row="{t},x,{a},{b}"))))
+    assert found.scalers == data.parts["train"].windows.scalers
+
+
+def test_the_default_lookback_leaves_room_for_a_long_horizon(write):
+    assert fitted(write(column(range(150))), horizon=48).lookback == 3
 
 
 def fitted(path, **options):

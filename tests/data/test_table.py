@@ -57,6 +57,8 @@ SAME = {
     "title": "Reviews\n\n" + CLEAN,
     "title with commas": "Reviews, films, 2024\n" + CLEAN,
     "padded title": "Reviews,\n,\n" + CLEAN,
+    "notes of several cells": "Shop,north\n" + CLEAN,
+    "title over an empty column": ",Reviews,\n" + "".join(f",{x}\n" for x in CLEAN.splitlines()),
     "export notes": "# Exported: 2024-06-25\n# Source: shop\n" + CLEAN,
     "Excel's sep line": "sep=,\n" + CLEAN,
     "no header": BODY,
@@ -93,6 +95,11 @@ def test_a_legacy_encoding_must_be_named(read, encoding):
     with pytest.raises(ConfigError, match=r"data\.encoding=cp1252"):
         read(CLEAN.encode(encoding))
     assert cells(read(CLEAN.encode(encoding), encoding=encoding)) == COLUMNS
+
+
+def test_utf_16_without_a_mark_is_pointed_out(read):
+    with pytest.raises(ConfigError, match=r"data\.encoding=utf-16-le"):
+        read(HEAD.encode("utf-16-le"))
 
 
 def test_no_cell_is_retyped(read):
@@ -148,14 +155,29 @@ def test_a_faulty_first_row_does_not_pass_for_a_title(read):
     assert cells(read("2024-01-01,\n2024-01-02,3\n2024-01-03,4\n"))[1] == ["", "3", "4"]
 
 
+def test_a_text_that_is_a_usual_name_does_not_make_its_row_a_header(read):
+    with pytest.raises(ConfigError, match="csv:1: cannot tell"):
+        read("text,pos\n" + BODY)
+
+
 def test_what_is_passed_over_is_reported(read, caplog):
     assert read("Reviews\n" + CLEAN.replace("pos\n", "pos\n\n", 1)).lines == [3, 5, 6, 7]
     assert "title above the header on line 2: 'Reviews'" in caplog.text
     assert "empty lines 4" in caplog.text and "4 row(s) from line 3" in caplog.text
 
 
-def test_a_doubtful_first_row_needs_the_key(read):
-    text = "Satz,Klasse\n" + BODY
+@pytest.mark.parametrize(
+    "text",
+    ["0,1\n1.5,2.5\n3.5,4.5\n", ",0\n0,2.5\n1,4.5\n", "Ort,Nord\nSatz,Klasse\n" + "gut,1\n" * 9],
+)
+def test_a_header_of_positions_or_of_two_rows_is_not_taken_for_data(read, text):
+    with pytest.raises(ConfigError, match="csv:1: cannot tell"):
+        read(text)
+
+
+@pytest.mark.parametrize("end", ["\n", ",\n"])
+def test_a_doubtful_first_row_needs_the_key(read, end):
+    text = f"Satz,Klasse\n{BODY}".replace("\n", end)
     with pytest.raises(ConfigError, match=r"csv:1: cannot tell.*data\.header=true"):
         read(text)
     assert cells(read(text, header=True)) == COLUMNS
@@ -170,6 +192,9 @@ def test_a_doubtful_first_row_needs_the_key(read):
         ("2024-01-01;1,5\n2024-01-02;1,7\n", 2, 2),
         ("Tag;Wert\n1 Jan 2024;1,5\n2 Jan 2024;NA\n", 2, 2),
         ("good,label\nbad,other\nfine,label\n", 3, 2),
+        ("odd,other\n" + "good,1\nbad,0\n" * 4 + "strange,other\n", 10, 2),
+        ("a fine film,1\n10 reasons to stay away,0\n2 hours lost,0\n", 3, 2),
+        ("Ort,Nord,\nTag,Last,Wärme\n2024-01-01,1,2\n2024-01-02,3,4\n", 2, 3),
         ('v\n1\n""\n\n3\n', 3, 1),
     ],
 )

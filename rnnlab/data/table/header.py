@@ -7,8 +7,11 @@ from collections.abc import Collection, Sequence
 from rnnlab.data.table.columns import MISSING, Row
 
 _SAMPLE = 1000
+_MOST_TITLES = 50
 # A number or a date, in any spelling: Jan 2024, 2024-01-31T10:00Z, -1,5e-3.
-_VALUE = re.compile(r"[-+\N{MINUS SIGN}.,(]*\d.*|[A-Za-z]{3,9}\.?[- ](\d\d?,? )?\d{4}\b.*")
+_VALUE = re.compile(
+    r"[-+\N{MINUS SIGN}.,(]*\d(.*\d)? ?([AP]M|UTC|\S)?|[A-Za-z]{3,9}\.?[- ](\d\d?,? )?\d{4}\b.*"
+)
 
 
 def filled_width(cells: Sequence[str]) -> int:
@@ -30,16 +33,45 @@ def fits(row: Row, width: int) -> bool:
     return filled_width(row.cells) <= width <= len(row.cells)
 
 
-def is_title(row: Row, width: int) -> bool:
+def find_start(
+    rows: Sequence[Row], width: int, header: bool | None, names: Collection[str], proposed: bool
+) -> tuple[int, bool | None]:
+    """How many rows are titles, and whether a header follows them: None if nothing shows it.
+
+    `names` are those that a header is expected to hold, in lower case.
+    """
+    top = rows[:_MOST_TITLES]
+
+    def judge(start: int) -> bool | None:
+        return _is_header(rows[start:], names, proposed)
+
+    def named(place: int) -> int:
+        return sum(cell.casefold() in names for cell in top[place].cells)
+
+    start = next((n for n, row in enumerate(top) if not _is_title(row, width)), 0)
+    # Notes such as "Station,North" fill several cells, but fewer than the header below them.
+    fullest = max(range(start, len(top)), key=lambda n: (named(n) > 1, filled(top[n].cells)))
+    if header is not False and fullest > start and not named(start) and judge(fullest):
+        return fullest, True
+    found = judge(start) if header is None else header
+    if header is None and found and not named(start) and rows[start + 1 :] and judge(start + 1):
+        return start, None  # one of the two is a title
+    if not start or found is not False:
+        return start, found
+    # What stands above data may be data, or a header with few names.
+    return 0, judge(0) if header is None and fits(rows[0], width) else found
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_title(row: Row, width: int) -> bool:
     """A spreadsheet pads a title with empty cells."""
     return not fits(row, width) or (width > 1 and not any(row.cells[1:]))
 
 
-def is_header(rows: Sequence[Row], names: Collection[str], proposed: bool) -> bool | None:
-    """Whether the first row names the columns of the others, or None if nothing shows it.
-
-    `names` are those that a header is expected to hold, in lower case.
-    """
+def _is_header(rows: Sequence[Row], names: Collection[str], proposed: bool) -> bool | None:
     first = rows[0].cells
     body = [row.cells for row in rows[1:] if row.cells != first]
 
@@ -47,15 +79,21 @@ def is_header(rows: Sequence[Row], names: Collection[str], proposed: bool) -> bo
         return any(cells[place : place + 1] == [first[place]] for cells in body)
 
     places = [place for place, cell in enumerate(first) if cell]
+    # A cell that its column repeats, as a label does, speaks against any sign of a header.
+    is_common = any(recurs(place) for place in places if first[place].casefold() not in names)
     if any(first[place].casefold() in names and not recurs(place) for place in places):
-        return True
-    if not proposed:
-        return False
-    heads = (first[place] for place in places if _holds_values(body[:_SAMPLE], place))
-    are_words = {not _VALUE.fullmatch(head) for head in heads if head.casefold() not in MISSING}
-    if are_words:
-        return are_words.pop() if len(are_words) == 1 else None
-    return False if any(map(recurs, places)) else None
+        return None if is_common else True
+    if len(first) > 1 and [first[place] for place in places] == list(map(str, range(len(places)))):
+        return None  # pandas gives unnamed columns these names
+    are_words = {
+        not (_VALUE.fullmatch(first[place]) or recurs(place))
+        for place in places
+        if first[place].casefold() not in MISSING and _holds_values(body[:_SAMPLE], place)
+    }
+    if len(are_words) == 1:
+        return are_words.pop() and (None if is_common else True)
+    # Among texts alone the sniffer cannot tell, and an unnamed column makes it say no.
+    return False if (are_words and not proposed) or any(map(recurs, places)) else None
 
 
 def _holds_values(body: Sequence[Sequence[str]], place: int) -> bool:

@@ -62,7 +62,6 @@ def _symbolic_sizes() -> Iterator[None]:
 
     with (
         patch.object(jaxtyping.config, "jaxtyping_disable", True),  # a symbol is no `int`
-        patch.object(torch.SymInt, "__hash__", lambda size: 0),  # shapes are compared in sets
         patch("builtins.len", length),
     ):
         yield
