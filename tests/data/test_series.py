@@ -126,6 +126,11 @@ def test_years_and_unix_times_need_no_name(panel, last, step):
     assert following(found) == [str(last + step)]
 
 
+def test_columns_may_be_named_by_numbers_that_they_hold(panel):
+    found = panel("date,0,1\n2024-01-01,0,5\n2024-01-02,3,1\n")
+    assert [(s.column, s.values.tolist()) for s in found.series] == [("0", [0, 3]), ("1", [5, 1])]
+
+
 def test_one_column_with_decimal_commas(panel):
     with pytest.raises(ConfigError, match=r"decimal commas, set data\.separator=tab"):
         panel("Wert\n1,5\n2,25\n")

@@ -74,24 +74,26 @@ def _is_title(row: Row, width: int) -> bool:
 def _is_header(rows: Sequence[Row], names: Collection[str], proposed: bool) -> bool | None:
     first = rows[0].cells
     body = [row.cells for row in rows[1:] if row.cells != first]
+    sample = body[:_SAMPLE]
 
-    def recurs(place: int) -> bool:
-        return any(cells[place : place + 1] == [first[place]] for cells in body)
+    def recurs(place: int, among: list[list[str]] = body) -> bool:
+        return any(cells[place : place + 1] == [first[place]] for cells in among)
 
     places = [place for place, cell in enumerate(first) if cell]
-    # A cell that its column repeats, as a label does, speaks against any sign of a header.
-    is_common = any(recurs(place) for place in places if first[place].casefold() not in names)
-    if any(first[place].casefold() in names and not recurs(place) for place in places):
-        return None if is_common else True
+    usual = {place for place in places if first[place].casefold() in names}
+    # A cell that its column repeats, as a label does, speaks against a weak sign of a header.
+    weakly = None if any(recurs(p, sample) for p in places if p not in usual) else True
+    if named := [place for place in usual if not recurs(place)]:
+        return any(_holds_values(sample, place) for place in named) or weakly
     if len(first) > 1 and [first[place] for place in places] == list(map(str, range(len(places)))):
         return None  # pandas gives unnamed columns these names
     are_words = {
-        not (_VALUE.fullmatch(first[place]) or recurs(place))
+        not (_VALUE.fullmatch(first[place]) or recurs(place, sample))
         for place in places
-        if first[place].casefold() not in MISSING and _holds_values(body[:_SAMPLE], place)
+        if first[place].casefold() not in MISSING and _holds_values(sample, place)
     }
     if len(are_words) == 1:
-        return are_words.pop() and (None if is_common else True)
+        return are_words.pop() and weakly
     # Among texts alone the sniffer cannot tell, and an unnamed column makes it say no.
     return False if (are_words and not proposed) or any(map(recurs, places)) else None
 

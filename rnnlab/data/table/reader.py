@@ -29,10 +29,10 @@ def read_table(
 ) -> Table:
     """Every row of a file that holds anything, in its order, or an error that names the line.
 
-    `names` are those that a header is likely to hold. With `names_are_known`, a first row that shows
-    no sign of being a header is data; with `labels` too, only if it holds one of them, or is the
-    only row or cell. With `may_be_prose`, the file may be one column of texts, whose commas divide
-    nothing.
+    `names` are those that a header is likely to hold. With `names_are_known`, a first row that
+    shows no sign of being a header is data; with `labels` too, only if it holds one of them, or is
+    the only row or cell. With `may_be_prose`, the file may be one column of texts, whose commas
+    divide nothing.
     """
 
     def is_data(cells: Sequence[str]) -> bool:
