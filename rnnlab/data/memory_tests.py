@@ -126,8 +126,7 @@ class CopyingData(MemoryTest):
         return {"symbols": self.symbols}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.symbols != state_dict["symbols"]:
-            raise ConfigError(f"data.symbols: this run was trained with {state_dict['symbols']}")
+        self._restore_options(state_dict)
 
     def _framed(self, items: Tensor) -> Tensor:
         inputs = items.new_zeros(self.length + 2 * self.items, *items.shape[1:])

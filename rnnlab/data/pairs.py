@@ -145,13 +145,8 @@ class PairData(InMemoryData[Pairs]):
         super().load_state_dict(state_dict)
         self.vocabulary = Vocabulary(**state_dict["vocabulary"])
         self.target_vocabulary = Vocabulary(**state_dict["target_vocabulary"])
-        for key, known in (
-            ("source_level", self.vocabulary),
-            ("target_level", self.target_vocabulary),
-        ):
-            if getattr(self, key) not in (None, known.level):
-                raise ConfigError(f"data.{key}: this run was trained with {known.level!r}")
-            setattr(self, key, known.level)
+        source, target = self.vocabulary.level, self.target_vocabulary.level
+        self._restore_options({"source_level": source, "target_level": target})
         self.longest_target, self.reader.heads = state_dict["longest_target"], state_dict["heads"]
 
     def _vocabulary(self, texts: list[str], level: Level | None) -> Vocabulary:
