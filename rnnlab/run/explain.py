@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn import Module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnlab import nn
-from rnnlab.data import DataModule
+from rnnlab.data import DataModule, ExampleBatches
 from rnnlab.nn.inspection import plain_loops
 from rnnlab.registry import ConfigError
 from rnnlab.tasks import Inputs, Task
@@ -44,12 +45,17 @@ def inspecting(model: Module) -> Iterator[None]:
 
 
 def first_inputs(task: Task, data: DataModule) -> Inputs:
-    """The model's arguments for the first training batch, in the task's precision."""
+    """The model's arguments for an early training batch, in the task's precision."""
 
     def converted(tensor: Tensor) -> Tensor:
         return tensor.double() if tensor.is_floating_point() else tensor
 
-    batch = next(iter(data.train_dataloader()))
+    def size(batch: Any) -> int:
+        return sum(leaf.numel() for leaf in tree_leaves(batch) if isinstance(leaf, Tensor))
+
+    # Where lengths are grouped, the very first may be too short for a compiled loop.
+    batches = data.train_dataloader()
+    batch = max(islice(batches, 8 if isinstance(batches, ExampleBatches) else 1), key=size)
     if task.dtype == torch.float64:  # as Lightning does to the batches of a pass
         batch = tree_map_only(Tensor, converted, batch)
     return task.model_inputs(batch)

@@ -11,8 +11,6 @@ from urllib.parse import quote
 
 import torch
 from pytorch_lightning.callbacks import Callback
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from rnnlab.data import Split
 from rnnlab.registry import ConfigError, load_plugin
@@ -21,7 +19,7 @@ from rnnlab.run.compose import to_yaml
 from rnnlab.run.config import Config
 from rnnlab.run.environment import describe_environment, warn_of_changes
 from rnnlab.run.evaluate import score
-from rnnlab.run.explain import explain_loops, first_inputs, record_calls
+from rnnlab.run.explain import explain_loops, record_calls
 from rnnlab.run.fingerprint import check_unchanged, fingerprints
 from rnnlab.run.fit import Training
 from rnnlab.run.folder import (
@@ -36,6 +34,7 @@ from rnnlab.run.folder import (
     write_text,
 )
 from rnnlab.run.monitor import Monitor
+from rnnlab.run.placement import place
 from rnnlab.run.rank_job import using_threads
 from rnnlab.run.ranks import other_ranks
 from rnnlab.run.stored import last_checkpoint, read_json, stored_config, stored_environment
@@ -130,13 +129,10 @@ class _Run:
         now = self.training.checkpoints.fingerprints = fingerprints(config.data, data)
         if last is not None:
             check_unchanged(last["progress"]["fingerprints"] or now, now, config.data)
-        device = self.training.trainer.strategy.root_device
-        inputs = tree_map_only(
-            Tensor,
-            lambda x: x.to(device, task.dtype if x.is_floating_point() else None),
-            first_inputs(task, data),
-        )
-        self.loops = explain_loops(record_calls(task.to(device).model, inputs))
+        device, inputs, autocast = place(task, data, self.training.trainer)
+        calls = record_calls(task.model, inputs)
+        with autocast():
+            self.loops = explain_loops(calls)
         self.environment = describe_environment(
             device, self.training.trainer.num_devices, self.loops
         )

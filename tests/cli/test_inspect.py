@@ -130,3 +130,11 @@ def test_runs_move_between_the_cpu_and_a_gpu(cli, train):
     for run, elsewhere in ((train(on_gpu, "gpu"), "cpu"), (train(folder="cpu"), "gpu")):
         scores = json.loads(cli(f"eval {run.folder} trainer.accelerator={elsewhere}").out)
         assert scores["val/loss"] == pytest.approx(run.json()["val/loss"], rel=1e-4)
+
+
+def test_explain_looks_past_a_batch_too_short_to_compile(cli):
+    lengths, columns = [1] * 150 + [6] * 50, "data.text_column=0 data.label_column=1"
+    Path("rows.tsv").write_text("".join(f"{'w ' * n}\t{i % 2}\n" for i, n in enumerate(lengths)))
+    for seed in range(3):
+        outcome = cli(f"explain classification data.train=rows.tsv {columns} seed={seed}")
+        assert "the plain loop is faster" not in outcome.out and "compiled" in outcome.out

@@ -18,7 +18,7 @@ def close(actual, expected):
 
 
 class Awkward(nn.Cell):
-    """What users write: `len`, arguments changed in place, a plain tensor, a state left as it is."""
+    """What users write: `len`, arguments changed in place, a plain tensor, an unchanged state."""
 
     def __init__(self, size):
         super().__init__()

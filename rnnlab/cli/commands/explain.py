@@ -22,16 +22,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from rnnlab.nn import trace_shapes
-    from rnnlab.run.assemble import prepare
     from rnnlab.run.compose import Experiment
     from rnnlab.run.diagram import save_diagram
     from rnnlab.run.explain import explain_loops, record_calls
-    from rnnlab.run.placement import place
+    from rnnlab.run.placement import prepare_in_place
     from rnnlab.run.timing import time_layers
 
     config = Experiment(*experiment_and_overrides(arguments)).config()
-    task, data = prepare(config)
-    device, inputs, autocast = place(task, data, config.trainer)
+    task, data, (device, inputs, autocast) = prepare_in_place(config)
     with trace_shapes(task.model) as nodes:
         calls = record_calls(task.model, inputs)
     with autocast():

@@ -14,15 +14,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from rnnlab.nn import IndexLinear
-    from rnnlab.run.assemble import prepare
     from rnnlab.run.compose import Experiment
     from rnnlab.run.explain import explain_loops, record_calls
-    from rnnlab.run.placement import place
+    from rnnlab.run.placement import prepare_in_place
     from rnnlab.run.verify import verify
 
     config = Experiment(*experiment_and_overrides(arguments)).config()
-    task, data = prepare(config)
-    inputs = place(task, data, config.trainer).inputs
+    task, _, (_, inputs, _) = prepare_in_place(config)
     calls = record_calls(task.model, inputs)
     loops = explain_loops(calls)
     tables = [call.path for call in calls if isinstance(call.module, IndexLinear)]
