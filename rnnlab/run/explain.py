@@ -55,7 +55,7 @@ def first_inputs(task: Task, data: DataModule) -> Inputs:
 
     # Where lengths are grouped, the very first may be too short for a compiled loop.
     batches = data.train_dataloader()
-    batch = max(islice(batches, 8 if isinstance(batches, ExampleBatches) else 1), key=size)
+    batch = max(islice(batches, 32 if isinstance(batches, ExampleBatches) else 1), key=size)
     if task.dtype == torch.float64:  # as Lightning does to the batches of a pass
         batch = tree_map_only(Tensor, converted, batch)
     return task.model_inputs(batch)
