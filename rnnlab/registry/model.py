@@ -7,7 +7,7 @@ takes part without knowing it. The model itself is built last, exactly as if eve
 written down.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
@@ -24,6 +24,7 @@ from rnnlab.registry.errors import ConfigError, blame
 COMMON_KEYS = ("initialize", "regularize")
 """What any block takes beside its constructor's arguments."""
 
+_STACK = ("type", "layers")
 _GUESS = 240  # has many divisors, for constructors that split their input into heads or groups
 _OWN_WIDTHS = ("hidden_size", "output_size")
 
@@ -41,6 +42,8 @@ class Sizes:
     """
     output_size: int | None = None
     """The width of the model's output, and the `output_size` of a last block that gives none."""
+    recast: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
+    """From the layers of a plain stack, such as `model=gru`, to a model of the task's own kind."""
 
 
 def is_block(value: Any) -> bool:
@@ -51,9 +54,20 @@ def is_block(value: Any) -> bool:
 def build_model(spec: Any, sizes: Sizes, path: str = "model") -> Module:
     """The module that `spec` describes. Only its own initialisation draws random numbers."""
     builder = _Builder(sizes)
+    if sizes.recast is not None and _is_plain_stack(spec):
+        spec = sizes.recast(spec["layers"]) | {k: v for k, v in spec.items() if k not in _STACK}
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         builder.infer_sizes(spec, path)
     return builder.build(spec, path, draft=False)
+
+
+def _is_plain_stack(spec: Any) -> bool:
+    """Whether it is a `sequential` from an `embedding`, through one `recurrent`, to a head."""
+    layers = spec.get("layers") if is_block(spec) and spec["type"] == "sequential" else None
+    if not isinstance(layers, Mapping) or not all(map(is_block, layers.values())):
+        return False
+    types = [layer["type"] for layer in layers.values()]
+    return types[:1] == ["embedding"] and types.count("recurrent") == 1 and types[-1] != "recurrent"
 
 
 def _apply_common_keys(module: Module, spec: Mapping[str, Any], path: str) -> None:

@@ -1,6 +1,6 @@
 """Classifying images with a model that chooses where to look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,8 @@ class Glimpse(ScoredTask):
 
     @classmethod
     def sizes(cls, data: ImageData) -> Sizes:
-        return Sizes((torch.zeros(2, *data.shape),), output_size=len(data.classes))
+        example = (torch.zeros(2, *data.shape),)
+        return Sizes(example, output_size=len(data.classes), recast=_as_glimpse_network)
 
     def forward(self, images: Tensor) -> Tensor:
         """The logits of scaled `[batch, channels, height, width]` images."""
@@ -106,6 +107,19 @@ class Glimpse(ScoredTask):
 
     def _input(self, pixels: np.ndarray) -> Tensor:
         return self.data.scaled(pixels).to(self.device).to(self.dtype)
+
+
+def _as_glimpse_network(layers: Mapping[str, Any]) -> dict[str, Any]:
+    """The stack's cell is the core. What stands before it reads each glimpse."""
+    parts = [(name, layer.get("module", layer)) for name, layer in layers.items()]  # one step each
+    at = [layer["type"] for layer in layers.values()].index("recurrent")
+    return {
+        "type": "glimpse_network",
+        "features": {"type": "sequential", "layers": dict(parts[:at])},
+        "core": parts[at][1].get("cell"),
+        "locator": {"type": "linear", "output_size": 2},
+        "head": {"type": "sequential", "layers": dict(parts[at + 1 :])},
+    }
 
 
 def _draw_glimpses(axes: Any, image: Tensor, locations: Tensor, side: int) -> None:

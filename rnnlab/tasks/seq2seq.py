@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +71,7 @@ class Seq2Seq(ScoredTask):
     def sizes(cls, data: PairData) -> Sizes:
         sources, targets = len(data.vocabulary), len(data.target_vocabulary)
         example = torch.full((4, 2), sources - 1), torch.full((3, 2), targets - 1)
-        return Sizes(example, output_size=targets)
+        return Sizes(example, output_size=targets, recast=_as_both_sides)
 
     def model_inputs(self, batch: PairBatch) -> Inputs:
         return Inputs((batch.source, batch.previous, batch.source_mask, batch.mask))
@@ -165,6 +165,13 @@ class Seq2Seq(ScoredTask):
         targets = batch.targets.flatten()
         losses = cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
         return losses.view_as(batch.targets).where(batch.mask, 0)
+
+
+def _as_both_sides(layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Each side has weights of its own, and the last layer is the head."""
+    *body, (_, head) = layers.items()
+    side = {"type": "sequential", "layers": dict(body)}
+    return {"type": "encoder_decoder", "encoder": side, "decoder": side, "head": head}
 
 
 def _as_words(rows: list[list[int]]) -> list[str]:
