@@ -16,6 +16,7 @@ CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "depre
 _DOCUMENT_START = "-DOCSTART-"
 # A word's number, the range of a multiword token, or the number of an empty node.
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_METADATA = re.compile(r"# ?[\w.]+( id)? = ")
 _QUOTED = re.compile(r'".+"')
 
 
@@ -36,6 +37,7 @@ class ConllFile:
         self, blocks: Iterable[str], path: Path, comment: str | None = None, header: bool = False
     ) -> None:
         self.path, self._comment, self._header = path, comment, header
+        self._has_tabs = False
         lines = chain.from_iterable(block[:-1].split("\n") for block in blocks)
         self.heading: list[str] = []
         opening: list[str] = []
@@ -45,6 +47,7 @@ class ConllFile:
             if header and not self.heading:
                 self.heading = self._fields(line) or []
             elif not line.startswith("#") and (fields := self._fields(line) or []):
+                self._has_tabs = "\t" in line.strip()
                 break
         self._lines = chain(opening, lines)
         self.is_conllu = ".conllu" in map(str.lower, path.suffixes) or (
@@ -52,9 +55,13 @@ class ConllFile:
         )
         if self.is_conllu:
             self.width, self._comment = len(CONLLU_COLUMNS), comment or "#"
-        else:  # where `#` is a word like any other
+        else:  # where `#` may be a word
             tokens = filter(None, map(self._fields, opening))
             self.width = len(fields or next(tokens, []))
+
+    def keep_heading(self) -> None:
+        """Read it as a token after all."""
+        self.heading, self._header = [], False
 
     def __iter__(self) -> Iterator[Sentence]:
         """Every line is in one sentence, so a sentence may have no token."""
@@ -94,6 +101,8 @@ class ConllFile:
     def _fields(self, line: str) -> list[str] | None:
         """None for a comment, and no fields for a line that ends a sentence."""
         if self._comment and line.startswith(self._comment):
+            return None
+        if line.startswith("#") and "\t" not in line and (self._has_tabs or _METADATA.match(line)):
             return None
         return [] if line.startswith(_DOCUMENT_START) else _split(line)
 

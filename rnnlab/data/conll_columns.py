@@ -1,15 +1,13 @@
 """Which columns of a CoNLL file hold the word, further inputs and the label."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rnnlab.data.conll import CONLLU_COLUMNS, ConllFile, Sentence
+from rnnlab.data.conll_labels import are_of_spans
 from rnnlab.registry import ConfigError, suggest
 
 Column = int | str
-
-_HEADING = re.compile(r"(.*[\W_])?(labels?|tags?|class|chunk|entity|ner|[ux]?pos|bio|iob)", re.I)
 
 
 @dataclass(frozen=True)
@@ -20,18 +18,12 @@ class Columns:
     features: Sequence[Column]
     label: Column | None
 
-    def labelled(self, file: ConllFile, trained_width: int | None) -> list[int]:
+    def labelled(self, file: ConllFile) -> list[int]:
         """The positions of the word, the features and the label."""
         if file.width == 1:
             raise ConfigError(
                 f"{file.path}: has one column; expected a token and its label on each line, with "
                 "tabs or spaces between them"
-            )
-        is_wider = not file.is_conllu and file.width > (trained_width or file.width)
-        if is_wider and self.label is None:  # its last column may be a prediction
-            raise ConfigError(
-                f"{file.path}: has {file.width} columns, and the training file had "
-                f"{trained_width}; name the true labels with data.label_column, counting from 0"
             )
         *inputs, label = positions = self._positions(file, file.width)
         if label in inputs:
@@ -55,11 +47,33 @@ class Columns:
             )
         return [*inputs, label]
 
-    def check_word(self, file: ConllFile, sentence: Sentence) -> None:
-        """Refuse to take the numbers of a sentence's tokens for its words."""
+    def check_label(
+        self, file: ConllFile, opening: Sequence[Sentence], width: int, labels: Sequence[str]
+    ) -> None:
+        """Refuse to score predictions that follow the true labels. `width` is that of training."""
+        if self.label is not None or file.is_conllu or file.width <= width:
+            return
+        known = [fields[width - 1] in labels for s in opening for fields in s.tokens.values()]
+        if 2 * sum(known) > len(known):
+            raise ConfigError(
+                f"{file.path}: has {file.width} columns, and the training file had {width}; "
+                "name the true labels with data.label_column, counting from 0"
+            )
+
+    def check_word(self, file: ConllFile, opening: Sequence[Sentence]) -> None:
+        """Refuse to take labels, or the numbers of a sentence's tokens, for the words."""
+        if self.word is not None or file.is_conllu:
+            return
+        tokens = [fields for sentence in opening for fields in sentence.tokens.values()]
+        if are_of_spans({t[0] for t in tokens}) and not are_of_spans({t[-1] for t in tokens}):
+            raise ConfigError(
+                f"{file.path}: the first column holds labels. Name the columns, from 0, as in "
+                "data.label_column=0 data.word_column=1."
+            )
+        sentence = max(opening, key=lambda sentence: len(sentence.tokens))
         firsts = [fields[0] for fields in sentence.tokens.values()]
         numberings = (list(map(str, range(start, start + len(firsts)))) for start in (0, 1))
-        if self.word is None and not file.is_conllu and len(firsts) > 1 and firsts in numberings:
+        if file.width > 1 and len(firsts) > 1 and firsts in numberings:
             raise ConfigError(
                 f"{file.path}:{sentence.first_line}: the first column counts the tokens. Name the "
                 "words' column, from 0, as in data.word_column=1."
@@ -73,11 +87,6 @@ class Columns:
             ("label_column", label if self.label is None else self.label),
         ]
         return [_position(*column, file, width, end or width) for column in columns]
-
-
-def is_heading(label: str) -> bool:
-    """Whether a label is spelt as the heading of a column of labels often is."""
-    return _HEADING.fullmatch(label) is not None
 
 
 def _position(key: str, column: Column, file: ConllFile, width: int, end: int) -> int:

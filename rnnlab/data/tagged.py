@@ -15,10 +15,11 @@ from torch import Tensor
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.conll import LONGEST_LINE, ConllFile
-from rnnlab.data.conll_columns import Column, Columns, is_heading
+from rnnlab.data.conll_columns import Column, Columns
+from rnnlab.data.conll_labels import check_header, check_not_prose, is_heading, span_scheme
 from rnnlab.data.files import read_blocks
 from rnnlab.data.generated import chunks
-from rnnlab.data.in_memory import InMemoryData
+from rnnlab.data.in_memory import InMemoryData, number_distinct
 from rnnlab.data.ngrams import Ngrams
 from rnnlab.data.tagged_text import TaggedText
 from rnnlab.data.token_inputs import INPUTS, TokenInputs, Tokens
@@ -27,7 +28,8 @@ from rnnlab.registry import ConfigError, suggest
 
 log = logging.getLogger(__name__)
 
-_LARGEST_BATCH, _STEPS_PER_EPOCH = 32, 32  # a small file needs small batches to get enough steps
+_FITTED = ("labels", "width", "scheme", "heading")
+_SENTENCES_CHECKED = 8
 _SENTENCES_HELD = 4096  # while predicting
 
 
@@ -47,7 +49,8 @@ class TaggedData(InMemoryData[TaggedText]):
 
     token_inputs: TokenInputs
     labels: list[str]
-    width: int | None = None
+    width: int
+    scheme: str | None
 
     def __init__(
         self,
@@ -55,7 +58,6 @@ class TaggedData(InMemoryData[TaggedText]):
         label_column: Column | None = None,
         feature_columns: list[Column] | Column | None = None,
         inputs: list[str] | str = "words",
-        batch_size: int | None = None,
         min_ngram: int = 2,
         max_ngram: int = 4,
         hash_bits: int = 16,
@@ -65,8 +67,7 @@ class TaggedData(InMemoryData[TaggedText]):
         encoding: str = "utf-8",
         **options: Any,
     ) -> None:
-        super().__init__(batch_size=batch_size or _LARGEST_BATCH, **options)
-        self._chooses_batch_size = batch_size is None
+        super().__init__(**options)
         features = [] if feature_columns is None else _as_list(feature_columns)
         self.columns = Columns(word_column, features, label_column)
         self.inputs = _as_list(inputs)
@@ -77,6 +78,8 @@ class TaggedData(InMemoryData[TaggedText]):
         self.ngrams = Ngrams(min_ngram, max_ngram, hash_bits)
         self.max_vocabulary_size = max_vocabulary_size
         self.comment, self.header, self.encoding = comment, header, encoding
+        self.heading: list[str] = []
+        """Of the training file."""
         self.unseen_labels: list[str] = []
         """Those of the scored files. Their indices follow those of `labels`."""
 
@@ -87,34 +90,38 @@ class TaggedData(InMemoryData[TaggedText]):
     def load(self, path: Path | None) -> TaggedText:
         file = ConllFile([chunks()], Path("generated")) if path is None else self._open(path)
         sentences = (sentence for sentence in file if sentence.tokens)
-        if not (opening := list(islice(sentences, 8))):
+        if not (opening := list(islice(sentences, _SENTENCES_CHECKED))):
             raise ConfigError(f"{path}: the file has no tokens")
-        positions = self.columns.labelled(file, self.width)
-        self.columns.check_word(file, max(opening, key=lambda sentence: len(sentence.tokens)))
+        positions = self.columns.labelled(file)
+        self.columns.check_word(file, opening)
+        if self.is_fitted:
+            self.columns.check_label(file, opening, self.width, self.labels)
+        else:
+            self.heading = file.heading
         text = TaggedText.collect(chain(opening, sentences), positions, file.path, file.width)
         if text.spellings[-1] == ["_"]:
             raise ConfigError(f"{path}: column {positions[-1]} is blank; set data.label_column")
-        self._check_header(file, text, positions[-1])
+        check_header(file, text, positions[-1], self.labels if self.is_fitted else [], self.header)
         return text
 
     def groups(self, examples: TaggedText) -> np.ndarray:
         """A sentence that comes twice must not validate what it trained."""
         spans = zip(examples.starts, examples.starts + examples.lengths, strict=True)
-        sentences = (examples.codes[start:end, 0].tobytes() for start, end in spans)
-        numbers: dict[bytes, int] = {}
-        return np.array([numbers.setdefault(words, len(numbers)) for words in sentences])
+        return number_distinct(examples.codes[start:end, 0].tobytes() for start, end in spans)
 
     def fit(self, examples: TaggedText) -> None:
         features, most_words = len(self.columns.features), self.max_vocabulary_size
         self.token_inputs = TokenInputs.fit(examples, features, self.ngrams, most_words)
         self.labels, self.width = sorted(set(examples.column(-1))), examples.width
+        self.scheme = span_scheme(examples)
         if features and "columns" not in self.inputs:
             log.warning("data.feature_columns go unread: the model has no input named `columns`")
 
     def batches_of(self, examples: TaggedText, split: Split) -> ExampleBatches[TaggedBatch]:
         self._note_unseen_labels(examples)
-        if split == "train" and self._chooses_batch_size:
-            self.batch_size = min(max(len(examples) // _STEPS_PER_EPOCH, 2), _LARGEST_BATCH)
+        if self.scheme and (scheme := span_scheme(examples)) not in (None, self.scheme):
+            message = "%s: is in %s, and the model writes %s. That harms accuracy and loss, not f1."
+            log.warning(message, examples.source, scheme, self.scheme)
         known = {label: index for index, label in enumerate(self.labels + self.unseen_labels)}
         labels = examples.indices(-1, known)
         encode = self.token_inputs.encoder(examples, self.inputs)
@@ -132,10 +139,13 @@ class TaggedData(InMemoryData[TaggedText]):
         file = self._open(path)
         if not file.width:
             raise ConfigError(f"{path}: the file has no tokens")
-        *inputs, label = self.columns.unlabelled(file, self.width or file.width)
+        *inputs, label = self.columns.unlabelled(file, self.width)
         sentences = iter(file)
         while part := list(islice(sentences, _SENTENCES_HELD)):
-            filled = (sentence for sentence in part if sentence.tokens)
+            filled = [sentence for sentence in part if sentence.tokens]
+            if filled and part[0].first_line == 1:
+                self.columns.check_word(file, filled[:_SENTENCES_CHECKED])
+                check_not_prose(file, filled, self.labels)
             found = iter(self._tag(TaggedText.collect(filled, inputs, path, file.width), tag))
             for sentence in part:
                 yield from file.labelled(sentence, next(found) if sentence.tokens else [], label)
@@ -145,7 +155,7 @@ class TaggedData(InMemoryData[TaggedText]):
         return f"sentences: {super().describe()}; vocabulary of {len(self.vocabulary):,}; {labels}"
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"labels": self.labels, "width": self.width, "inputs": self.inputs}
+        own = {name: getattr(self, name) for name in (*_FITTED, "inputs")}
         return own | self.token_inputs.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -155,25 +165,18 @@ class TaggedData(InMemoryData[TaggedText]):
                 raise ConfigError(f"data.{name}: this run was trained with {state_dict[name]!r}")
         if len(values := state_dict["values"]) != len(self.columns.features):
             raise ConfigError(f"data.feature_columns: this run was trained with {len(values)}")
-        self.labels, self.width = state_dict["labels"], state_dict["width"]
+        self.labels, self.width, self.scheme, self.heading = map(state_dict.__getitem__, _FITTED)
         vocabulary = Vocabulary(state_dict["words"], "word")
         self.token_inputs = TokenInputs(vocabulary, self.ngrams, values)
 
     def _open(self, path: Path) -> ConllFile:
         blocks = read_blocks(path, self.encoding, LONGEST_LINE)
-        return ConllFile(blocks, path, self.comment, bool(self.header))
-
-    def _check_header(self, file: ConllFile, text: TaggedText, column: int) -> None:
-        """Neither may a heading pass for a token, nor a token for a heading."""
-        first, trained = text.spellings[-1][0], self.labels if self.is_fitted else []
-        is_alone = text.codes[1:, -1].all() and first not in trained
-        if self.header is None and is_alone and is_heading(first):
-            raise ConfigError(
-                f"{file.path}: only the first token has the label {first!r}. Set data.header=true "
-                "to skip that line, or data.header=false to keep it."
-            )
-        if len(file.heading) == file.width and file.heading[column] in text.spellings[-1] + trained:
-            raise ConfigError(f"{file.path}: its first line is a token, so set data.header=false")
+        file = ConllFile(blocks, path, self.comment, bool(self.header))
+        # A later file may lack the training file's header, and must lose no token.
+        fits = self.heading and len(file.heading) == file.width > 0
+        if fits and set(file.heading).isdisjoint(self.heading) and not is_heading(file.heading[-1]):
+            file.keep_heading()
+        return file
 
     def _tag(self, text: TaggedText, tag: Callable[[Tokens], Tensor]) -> list[list[str]]:
         encode = self.token_inputs.encoder(text, self.inputs)

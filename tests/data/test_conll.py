@@ -78,6 +78,8 @@ def label_of(data, word):
         ("A title\n\n" + CLEAN, {"header": True}),
         ("# id 1 of 2\n" + CLEAN.replace("\nC", "\n# id 2\nC"), {"comment": "# id"}),
         (re.sub(r"\S+", lambda m: '"' + m[0].replace('"', '""') + '"', CLEAN), {}),
+        ("# sent_id = 1\n" + CLEAN.replace("\nC", "\n# text = a b\nC"), {}),
+        ("# 1 of\n" + CLEAN.replace(" ", "\t").replace("\nC", "\n# 2 of\nC"), {}),
         ("% made today\n" + CLEAN, {"comment": "%"}),
     ],
 )
@@ -109,7 +111,10 @@ def test_conllu_has_only_its_words(name):
         ("\n-DOCSTART- O\n", {}, "has no tokens"),
         ("the,O\ncat,B\n", {}, "has one column"),
         ("a DT O\nb O\n", {}, "file.txt:2: expected 3 column"),
-        ("# sent_id = 1\na O\n", {}, "file.txt:1: .*data.comment"),
+        ("# first of all\na O\n", {}, "file.txt:1: .*data.comment"),
+        ("My own corpus\n" + CLEAN, {}, "data.header=true"),
+        ("My corpus\nthe DT\ncat NN\n. .\n", {}, "data.header=true"),
+        ("O\tshow\nB-GENRE\twesterns\n", {}, "data.label_column=0 data.word_column=1"),
         ("token\tner_tag\na\tO\n", {}, "data.header=true"),
         ("A title\n" + CLEAN, {}, "data.header=true"),
         (CLEAN, {"header": True}, "data.header=false"),
@@ -141,6 +146,34 @@ def test_another_column_is_never_scored_as_the_labels(content, message):
     data.files["test"] = save(content)
     with pytest.raises(ConfigError, match=message):
         data.read(["test"])
+
+
+def test_a_scored_file_may_have_further_columns_before_its_labels():
+    text = fitted(CLEAN).load(save("a DT x B-NP\nb NN y I-NP\n"))
+    assert text.column(-1) == ["B-NP", "I-NP"]
+
+
+def test_the_training_files_header_costs_a_later_file_no_token():
+    data = fitted("word pos label\n" + CLEAN, header=True)
+    for header in ("", "word pos label\n", "token x chunk\n", "A title\n"):
+        assert data.load(save(header + CLEAN)).lengths.tolist() == [3, 4]
+    for header in ("", "word\n"):
+        assert echo(data, f"{header}fell\n") == f"{header}fell\t{label_of(data, 'fell')}\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("The pound fell\n", "whole sentence"), ("1 a\n2 b\n", "word_column")]
+)
+def test_what_is_no_word_is_not_labelled(content, message):
+    with pytest.raises(ConfigError, match=message):
+        echo(fitted(CLEAN), content)
+
+
+def test_a_scored_file_in_another_scheme_is_reported(caplog):
+    data = fitted(CLEAN)
+    for content, is_reported in (("a B-NP\nb I-NP\n", False), ("a I-NP\nb B-NP\n", True)):
+        data.batches_of(data.load(save(content)), "test")
+        assert ("is in IOB1, and the model writes IOB2" in caplog.text) == is_reported
 
 
 def test_nothing_is_fitted_to_held_out_sentences_or_shared_with_them():
