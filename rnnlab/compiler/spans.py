@@ -15,9 +15,8 @@ from rnnlab.compiler.target import Target
 from rnnlab.kernels.memory import empty_large
 
 # A span costs a fraction of a millisecond of Python, and a few passes over the weights. It must
-# hold enough bytes to hide the first, and enough rows to hide the second.
-CPU_SPAN_BYTES, GPU_SPAN_BYTES = 8 << 20, 16 << 20
-MIN_SPAN_ROWS = 1024
+# hold enough bytes to hide the first, and enough rows and steps to hide the second and the states.
+MIN_SPAN_BYTES, MIN_SPAN_ROWS, MIN_SPAN_STEPS = 16 << 20, 1024, 24
 # Four bring a gated cell below the plain loop's peak. A GPU would outrun the Python of more.
 MAX_CPU_SPANS, MAX_GPU_SPANS = 16, 4
 
@@ -27,9 +26,10 @@ def divide(
 ) -> list[int]:
     """The length of each span. With a mask, spans have about equally many real steps, and some."""
     rows = steps * batch if mask is None else int(mask.sum())
-    least = GPU_SPAN_BYTES if target.is_gpu else CPU_SPAN_BYTES
     most = MAX_GPU_SPANS if target.is_gpu else MAX_CPU_SPANS
-    count = min(most, steps, rows // MIN_SPAN_ROWS, rows * row_bytes // least)
+    count = min(
+        most, steps // MIN_SPAN_STEPS, rows // MIN_SPAN_ROWS, rows * row_bytes // MIN_SPAN_BYTES
+    )
     if count < 2:
         return [steps]
     if mask is None:

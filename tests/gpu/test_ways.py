@@ -240,8 +240,9 @@ def test_a_cell_that_switches_autocast_itself_is_obeyed():
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_spans_change_no_result(kernels, monkeypatch, masked):
-    for name in ("CPU_SPAN_BYTES", "GPU_SPAN_BYTES", "MIN_SPAN_ROWS"):
+    for name in ("MIN_SPAN_BYTES", "MIN_SPAN_ROWS"):
         monkeypatch.setattr(spans, name, 2 if kernels == "numba" else 8)
+    monkeypatch.setattr(spans, "MIN_SPAN_STEPS", 1)
     cell = nn.Zoneout(nn.VariationalDropout(nn.RNNCell(3, 4), 0.2, 0.3, 0.4)).double()
     options = flags(9, 3) if masked else {}
     if masked:
