@@ -69,7 +69,8 @@ class Command:
 
 
 def run(report: Report, device: str, folder: str) -> bool:
-    tests = Command("-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-rfE", "-n", "12", "tests")
+    briefly = "-q", "--tb=short", "-rfE", "--continue-on-collection-errors"
+    tests = Command("-m", "pytest", "-m", "gpu", "-n", "12", *briefly, "tests")
     short_run = "custom_cell", "trainer.max_steps=100", f"hydra.run.dir={folder}/run"
     training = Command("-m", "rnnlab", "train", *short_run, RNNLAB_GPU_WAYS="all")
     with ExitStack() as stack:
