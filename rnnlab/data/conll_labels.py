@@ -50,8 +50,15 @@ def check_header(
         raise ConfigError(f"{file.path}: its first line is a token, so set data.header=false")
 
 
-def check_not_prose(file: ConllFile, sentences: list[Sentence], labels: list[str]) -> None:
-    """Several lines of text differ in their number of words, and are refused for that."""
-    first, *others = (fields for sentence in sentences for fields in sentence.tokens.values())
-    if not others and len(first) > 2 and set(first).isdisjoint(labels):
-        raise ConfigError(f"{file.path}: expected a token on each line, not a whole sentence")
+def check_not_prose(
+    file: ConllFile, sentences: list[Sentence], labels: list[str], trained_width: int
+) -> None:
+    """Lines of text that differ in their number of words have been refused already."""
+    lines = [fields for sentence in sentences for fields in sentence.tokens.values()]
+    is_odd = not file.is_conllu and file.width > (trained_width if lines[1:] else 2)
+    columns = zip(*lines, strict=True)
+    if is_odd and not any(2 * sum(map(set(labels).__contains__, c)) > len(c) for c in columns):
+        raise ConfigError(
+            f"{file.path}: expected a token on each line, not a whole sentence. If these are "
+            f"{file.width} columns, name that of the words, as in data.word_column=0."
+        )

@@ -145,7 +145,8 @@ class TaggedData(InMemoryData[TaggedText]):
             filled = [sentence for sentence in part if sentence.tokens]
             if filled and part[0].first_line == 1:
                 self.columns.check_word(file, filled[:_SENTENCES_CHECKED])
-                check_not_prose(file, filled, self.labels)
+                if self.columns.word is None:
+                    check_not_prose(file, filled, self.labels, self.width)
             found = iter(self._tag(TaggedText.collect(filled, inputs, path, file.width), tag))
             for sentence in part:
                 yield from file.labelled(sentence, next(found) if sentence.tokens else [], label)

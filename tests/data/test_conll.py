@@ -214,6 +214,14 @@ def test_a_file_to_label_may_lack_the_labels_wherever_they_stood():
         echo(fitted(CLEAN, feature_columns=[1]), "fell\n")
 
 
+def test_sentences_of_equal_length_do_not_pass_for_columns():
+    prose = "the cat sat down\nthe dog ran off\n"
+    with pytest.raises(ConfigError, match=r"not a whole sentence.*data\.word_column"):
+        echo(fitted("the O\ncat B\n"), prose)
+    data = fitted("the O\ncat B\n", word_column=0)
+    assert echo(data, prose) == prose.replace("\n", f" {label_of(data, 'the')}\n")
+
+
 def test_predictions_fill_one_column_of_conllu():
     data, given, wanted = fitted(CONLLU), "", ""
     for line in CONLLU.splitlines(keepends=True):
