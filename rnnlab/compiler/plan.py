@@ -38,7 +38,6 @@ class Plan:
         if self._twin is None:
             self._fuse()
         self._outputs = trace.outputs
-        self._once = self.stages[0]
         # Without products, a loop has nothing transient for spans to save.
         multiplies = any(map(self._is_weight_product, trace.operations()))
         self._row_bytes = multiplies * sum(kernel.row_bytes for kernel in self.kernels.values())
@@ -130,7 +129,7 @@ class Plan:
         if call.target.narrow and autocast_dtype(kind := call.target.device.type):
             with torch.autocast(kind, enabled=False):
                 return self.run(call, mask)
-        values = run_nodes(self._once.nodes, input_values(self.trace, call.tensors))
+        values = run_nodes(self.stages[0].nodes, input_values(self.trace, call.tensors))
         if narrow := call.target.narrow:
             values.update({(w, narrow): values[w].to(narrow) for w in self._hoisted_weights})
         states = {state: values[state] for state in self.trace.states}

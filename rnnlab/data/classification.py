@@ -19,7 +19,7 @@ from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.generated import reviews
 from rnnlab.data.label_column import MOST_LABELS, fit_labels, in_order, read_labels
-from rnnlab.data.order import hold_out
+from rnnlab.data.order import hold_out_share
 from rnnlab.data.table import Column, Table
 from rnnlab.data.table.columns import as_keys, listing, show
 from rnnlab.data.tabular import TabularData
@@ -141,8 +141,7 @@ class ClassificationData(TabularData):
         texts, labels = self._tokens(table, text), read_labels(table, label)
         rows: dict[Split, Any] = {"train": np.arange(len(table))}
         if holds_out and len(table) > 1:
-            count = min(max(round(len(table) * self.val_fraction), 1), len(table) - 1)
-            rows["val"] = hold_out(len(table), count)
+            rows["val"] = hold_out_share(len(table), self.val_fraction)
             rows["train"] = np.delete(rows["train"], rows["val"])
         if not self.is_fitted:
             if not any(texts):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from rnnlab.data.files import lines_of
 from rnnlab.registry import ConfigError
 
 LONGEST_LINE = 100_000
@@ -38,7 +39,7 @@ class ConllFile:
     ) -> None:
         self.path, self._comment, self._header = path, comment, header
         self._has_tabs = False
-        lines = chain.from_iterable(block[:-1].split("\n") for block in blocks)
+        lines = lines_of(blocks)
         self.heading: list[str] = []
         opening: list[str] = []
         fields: list[str] = []

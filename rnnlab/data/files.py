@@ -4,8 +4,9 @@ import bz2
 import gzip
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,6 +35,11 @@ def read_blocks(path: Path, encoding: str = "utf-8", longest: int | None = None)
                 raise ConfigError(f"{path}: a line is longer than {longest:,} characters")
             yield block if block.endswith("\n") else f"{block}\n"
             block = file.read(_BLOCK)
+
+
+def lines_of(blocks: Iterable[str]) -> Iterator[str]:
+    """The lines of `read_blocks`, without their ends."""
+    return chain.from_iterable(block[:-1].split("\n") for block in blocks)
 
 
 def is_compressed(path: Path) -> bool:

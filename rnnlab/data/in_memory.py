@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnlab.data.base import DataModule, Split
 from rnnlab.data.batches import ExampleBatches
-from rnnlab.data.order import hold_out
+from rnnlab.data.order import hold_out_share
 from rnnlab.registry import ConfigError
 
 
@@ -109,5 +109,5 @@ class InMemoryData(DataModule, Generic[_Examples]):
                 f"{self.files['train']}: one distinct example is too few to train and validate "
                 "on; name a validation file with data.val"
             )
-        held = np.isin(groups, hold_out(count, min(max(round(count * share), 1), count - 1)))
+        held = np.isin(groups, hold_out_share(count, share))
         return examples.take(np.flatnonzero(~held)), examples.take(np.flatnonzero(held))

@@ -14,7 +14,7 @@ from torch import Tensor
 from rnnlab.data.base import DataModule, Split
 from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.labels import Labels
-from rnnlab.data.order import RowOrder, hold_out
+from rnnlab.data.order import RowOrder, hold_out_share
 from rnnlab.data.targets import Kind, Targets
 from rnnlab.nn import SparseRows
 from rnnlab.registry import ConfigError
@@ -144,7 +144,7 @@ class LabelledData(DataModule, Generic[_Examples]):
             if rows < 2:
                 raise ConfigError(f"{source}: one row is too few to train and validate on")
             share = self.val_fraction or min(0.1, _MOST_HELD_OUT / rows)
-            held_out = hold_out(rows, min(max(round(rows * share), 1), rows - 1))
+            held_out = hold_out_share(rows, share)
         order = RowOrder(rows, held_out, self._row_bytes(examples), self.seed)
         if hasattr(self, "targets"):
             self.targets.check(examples.labels, source)

@@ -22,6 +22,11 @@ def hold_out(rows: int, count: int) -> np.ndarray:
     return bounds[:-1] + (noise >> np.uint64(33)).astype(np.int64) % np.diff(bounds)
 
 
+def hold_out_share(rows: int, share: float) -> np.ndarray:
+    """About that share of two rows or more, with at least one on each side."""
+    return hold_out(rows, min(max(round(rows * share), 1), rows - 1))
+
+
 class RowOrder:
     """The rows of a file but for the `skipped` ones, shuffled by `seed` and the epoch."""
 

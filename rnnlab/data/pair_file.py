@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rnnlab.data.files import read_blocks
+from rnnlab.data.files import lines_of, read_blocks
 from rnnlab.data.table import Column, ColumnKey, Layout, Table, read_table
 from rnnlab.data.table.columns import listing, show
 from rnnlab.registry import ConfigError, blame
@@ -112,7 +112,7 @@ class PairFile:
 
     def _divided_rows(self, path: Path, separator: str, header: bool | None) -> list[_Row]:
         blocks = read_blocks(path, self.layout.encoding)
-        lines = enumerate((line for block in blocks for line in block[:-1].split("\n")), 1)
+        lines = enumerate(lines_of(blocks), 1)
         filled = ((n, line) for n, line in lines if n > self.layout.skip_rows and line.strip())
         rows = list(_divided(filled, separator, path))
         if rows and (header or (header is None and set(rows[0][1]) <= set(self.heads))):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rnnlab.data.files import read_blocks
+from rnnlab.data.files import lines_of, read_blocks
 from rnnlab.data.generated import reviews
 from rnnlab.data.labelled import Batch, LabelledData
 from rnnlab.data.labels import WORDS, Labels, LabelSummary, label_value
@@ -104,7 +104,7 @@ class SentenceData(LabelledData[Sentences]):
         return lines[0].label not in chain(known, (line.label for line in lines[1:]))
 
     def _lines(self, blocks: Iterable[str], path: Path) -> Iterator[Line]:
-        lines = chain.from_iterable(block[:-1].split("\n") for block in blocks)
+        lines = lines_of(blocks)
         filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
         for number, line in islice(filled, int(bool(self.header)), None):
             if len(line) > _LONGEST_SENTENCE:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlab.data.files import read_blocks
+from rnnlab.data.files import lines_of, read_blocks
 from rnnlab.registry import ConfigError
 
 _HEADER = re.compile(r"(\d+) +(\d+)")
@@ -81,9 +81,7 @@ class VectorFile:
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, str]]:
-    lines = chain.from_iterable(
-        block[:-1].replace("\t", " ").split("\n") for block in read_blocks(path)
-    )
+    lines = lines_of(block.replace("\t", " ") for block in read_blocks(path))
     try:
         for number, line in enumerate(lines, 1):
             if line := line.strip(" "):

@@ -93,8 +93,8 @@ class Chooser:
                 y, state = kernel(x, loop.state)
                 return (y, {}), state
 
-            library = "cuDNN" if target.is_gpu else "PyTorch's own kernel"
-            reason = f"{library} is faster at this size"
+            on_cpu = "PyTorch's own kernel is faster at this size"
+            reason = "cuDNN has a kernel for this cell" if target.is_gpu else on_cpu
             return Choice(run_library, partial(Explanation, "library", reason))
         if steps < MIN_COMPILED_STEPS:
             return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves
 
 from rnnlab.nn.cells.base import State
+from rnnlab.nn.parts import holds_recurrence
 
 BridgeKind = Literal["auto", "copy", "learned", "none"]
 
@@ -60,7 +61,7 @@ class Bridge(nn.Module):
 
 def initial_state(layer: Any, batch_size: int) -> State:
     """That of any layer: one without recurrence has the empty state."""
-    return layer.initial_state(batch_size) if getattr(layer, "holds_recurrence", False) else ()
+    return layer.initial_state(batch_size) if holds_recurrence(layer) else ()
 
 
 def _is_float(leaf: Any) -> bool:

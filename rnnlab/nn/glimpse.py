@@ -112,7 +112,7 @@ class GlimpseNetwork(nn.Module):
         self.glimpses, self.random_glimpses = glimpses, random_glimpses
         self.loop = Recurrent(_Look(sensor or GlimpseSensor(), features, core, locator, std))
         self.head = head
-        if random_glimpses:  # Nothing trains these then, and DDP would wait for their gradients.
+        if random_glimpses:  # Nothing trains these then.
             for weight in (self.loop.cell.first, *locator.parameters()):
                 weight.requires_grad_(False)
 

@@ -14,7 +14,8 @@ from rnnlab.registry import ConfigError, UnknownTypeError, blame, load_plugin, u
 from rnnlab.run.assemble import assemble
 from rnnlab.run.compose import revise
 from rnnlab.run.config import Config
-from rnnlab.run.folder import BEST, LAST, SWEEP
+from rnnlab.run.folder import BEST, LAST
+from rnnlab.run.sweep.record import TRIALS
 from rnnlab.run.trainer import scoring_settings
 from rnnlab.tasks import Task
 
@@ -35,7 +36,7 @@ def read_checkpoint(run: str | Path) -> dict[str, Any]:
     run = Path(run).expanduser()
     path = next((path for path in (run / BEST, run / LAST, run) if path.is_file()), None)
     if path is None:
-        if (run / SWEEP).exists():
+        if (run / TRIALS).exists():
             raise ConfigError(f"{run}: this is a sweep; name one of its runs, such as {run / '0'}")
         raise ConfigError(f"{run}: {f'holds no {BEST}' if run.exists() else 'no such folder'}")
     try:

@@ -1,5 +1,6 @@
 """The top level of a run's config."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -51,3 +52,12 @@ def path_options(cls: type) -> set[str]:
     """The keys of a data type that it declares to be paths."""
     annotations = {key: parameter.annotation for key, parameter in options(cls).items()}
     return {key for key, kind in annotations.items() if Path in (kind, *get_args(kind))}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting under its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -14,13 +14,13 @@ from filelock import FileLock, Timeout
 from torch.utils._pytree import tree_map_only
 
 from rnnlab.registry import ConfigError
+from rnnlab.run.sweep.record import TRIALS
 
 CONFIG = "config.yaml"
 ENVIRONMENT = "environment.json"
 METRICS = "metrics.json"
 STATUS = "status.json"
 FIGURES = "figures"
-SWEEP = "sweep.json"
 CHECKPOINTS = "checkpoints"
 BEST = f"{CHECKPOINTS}/best.ckpt"
 LAST = f"{CHECKPOINTS}/last.ckpt"
@@ -65,7 +65,7 @@ class Destination:
 
 def _take(folder: Path, stack: ExitStack) -> bool:
     def is_free() -> bool:
-        return not any((folder / name).exists() for name in (CONFIG, METRICS, SWEEP, CHECKPOINTS))
+        return not any((folder / name).exists() for name in (CONFIG, METRICS, TRIALS, CHECKPOINTS))
 
     folder.mkdir(parents=True, exist_ok=True)
     if is_free():

@@ -4,13 +4,15 @@ The tab takes its columns from whichever run it meets first, and shows the first
 of a sweep lists all the settings that vary in the sweep, and marks them to come first.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch.utils.tensorboard.summary import hparams
+
+from rnnlab.run.config import flatten
 
 Varied = Mapping[str, type]
 """Dotted keys, each with its column's type: `float`, `bool` or `str`."""
@@ -23,7 +25,7 @@ _TYPES = {
 
 
 def find_varied(configs: Sequence[dict[str, Any]]) -> dict[str, type]:
-    rows, varied = [dict(_flatten(config)) for config in configs], {}
+    rows, varied = [dict(flatten(config)) for config in configs], {}
     for key in dict.fromkeys(key for row in rows for key in row):
         values = [row[key] for row in rows if key in row]
         if len(values) < len(rows) or any(value != values[0] for value in values):
@@ -36,7 +38,7 @@ def hparams_records(
     config: dict[str, Any], scores: dict[str, float], varied: Varied
 ) -> list[Summary]:
     """Pair a finished run's settings with the scalars whose tags are the keys of `scores`."""
-    settings = dict(_flatten(config))
+    settings = dict(flatten(config))
     kinds = {key: _kind(value) for key, value in settings.items()} | dict(varied)
     values = {
         key: str(value) if str in (kinds[key], _kind(value)) else value
@@ -54,11 +56,3 @@ def hparams_records(
 
 def _kind(value: Any) -> type:
     return bool if isinstance(value, bool) else float if isinstance(value, int | float) else str
-
-
-def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -10,7 +10,6 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import Embedding, Linear, Module
-from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_map_only
 from torchmetrics import Metric
 
@@ -18,6 +17,7 @@ from rnnlab import nn
 from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.registry import ConfigError, Sizes
+from rnnlab.tasks.losses import step_losses
 from rnnlab.tasks.ratio import Ratio
 from rnnlab.tasks.scored import ScoredTask
 
@@ -75,7 +75,7 @@ class LanguageModel(ScoredTask):
 
     def training_losses(self, batch: Window) -> tuple[Tensor, Tensor]:
         logits, self.carried = self(batch.inputs, self._train_state)
-        return _losses(logits, batch.targets).sum(dim=0), (batch.targets != PADDING).sum()
+        return step_losses(logits, batch.targets).sum(dim=0), (batch.targets != PADDING).sum()
 
     def make_metrics(self) -> dict[str, Metric]:
         self._scoring_state = None
@@ -83,7 +83,7 @@ class LanguageModel(ScoredTask):
 
     def measure(self, batch: Window, metrics: dict[str, Metric]) -> None:
         logits, self._scoring_state = self(batch.inputs, self._scoring_state)
-        losses, count = _losses(logits, batch.targets), (batch.targets != PADDING).sum()
+        losses, count = step_losses(logits, batch.targets), (batch.targets != PADDING).sum()
         metrics["loss"].update(losses.to(metrics["loss"].device), count.to(metrics["loss"].device))
 
     def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
@@ -129,11 +129,6 @@ class LanguageModel(ScoredTask):
             return logits.argmax(dim=0, keepdim=True)
         probabilities = ((logits - logits.max()) / temperature).softmax(dim=0)
         return torch.multinomial(probabilities, 1, generator=generator)
-
-
-def _losses(logits: Tensor, targets: Tensor) -> Float[Tensor, "time batch"]:
-    flat = logits.flatten(0, 1), targets.flatten()
-    return cross_entropy(*flat, ignore_index=PADDING, reduction="none").view_as(targets)
 
 
 def _tie_weights(model: Module, vocabulary_size: int) -> None:

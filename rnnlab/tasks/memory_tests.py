@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import cross_entropy
 from torchmetrics import Metric
 
 from rnnlab import nn
 from rnnlab.data.memory_tests import AddingData, CopyingData, Problem
 from rnnlab.nn.parts import is_batch_first
 from rnnlab.registry import Sizes
+from rnnlab.tasks.losses import step_losses
 from rnnlab.tasks.ratio import Ratio
 from rnnlab.tasks.scored import ScoredTask
 
@@ -96,14 +96,14 @@ class Copying(_MemoryTask):
         return nn.run_layer(self.model, inputs)[0]
 
     def training_losses(self, batch: Problem) -> tuple[Tensor, int]:
-        return _cross_entropy(self(batch.inputs), batch).sum(dim=0), batch.targets.numel()
+        return step_losses(self(batch.inputs), batch.targets).sum(dim=0), batch.targets.numel()
 
     def make_metrics(self) -> dict[str, Metric]:
         return {"loss": Ratio(), "accuracy": Ratio()}
 
     def measure(self, batch: Problem, metrics: dict[str, Metric]) -> None:
         logits = self(batch.inputs)
-        metrics["loss"].update(_cross_entropy(logits, batch))
+        metrics["loss"].update(step_losses(logits, batch.targets))
         metrics["accuracy"].update(self._recalled(logits) == batch.targets[-self.data.items :])
 
     def answers(self, outputs: Tensor) -> Iterator[str]:
@@ -111,8 +111,3 @@ class Copying(_MemoryTask):
 
     def _recalled(self, logits: Tensor) -> Tensor:
         return logits[-self.data.items :].argmax(dim=2)
-
-
-def _cross_entropy(logits: Tensor, batch: Problem) -> Tensor:
-    losses = cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), reduction="none")
-    return losses.view_as(batch.targets)

@@ -18,7 +18,7 @@ from rnnlab.data.targets import Kind, Targets
 
 
 class Objective:
-    """Scores add up over the batches between two calls of `scores`."""
+    """Scores add up from one call of `renew_metrics` to the next."""
 
     def __init__(self, targets: Targets) -> None:
         self.targets = targets
@@ -43,10 +43,7 @@ class Objective:
         raise NotImplementedError
 
     def scores(self) -> dict[str, float]:
-        scores = {name: float(self.metrics[name].compute()) for name in self._defined()}
-        for metric in self.metrics.values():
-            metric.reset()
-        return scores
+        return {name: float(self.metrics[name].compute()) for name in self._defined()}
 
     def _defined(self) -> list[str]:
         return list(self.metrics)

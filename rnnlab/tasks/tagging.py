@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import cross_entropy, dropout
+from torch.nn.functional import dropout
 from torchmetrics import Metric
 
 from rnnlab.data import PADDING, Vocabulary
@@ -16,6 +16,7 @@ from rnnlab.data.token_inputs import Tokens
 from rnnlab.nn.parts import is_batch_first
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.base import Inputs
+from rnnlab.tasks.losses import step_losses
 from rnnlab.tasks.ratio import Ratio
 from rnnlab.tasks.scored import ScoredTask
 from rnnlab.tasks.spans import SpanScores, marks_spans
@@ -103,6 +104,4 @@ class Tagging(ScoredTask):
 
 
 def _losses(logits: Tensor, labels: Tensor, counted: Tensor) -> Float[Tensor, "time batch"]:
-    targets = labels.where(counted, PADDING).flatten()
-    losses = cross_entropy(logits.flatten(0, 1), targets, ignore_index=PADDING, reduction="none")
-    return losses.view_as(labels)
+    return step_losses(logits, labels.where(counted, PADDING))

@@ -8,7 +8,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rnnlab.cli.table import print_table
 
@@ -38,22 +38,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from rnnlab.run.report.files import write_report
+    from rnnlab.run.report.ranking import compare
+    from rnnlab.run.report.runs import find_runs
 
     folders, named = arguments.folders, arguments.output
-    options = {name: getattr(arguments, name) for name in ("metric", "direction", "across")}
-    comparisons = print_ranking(folders, **options)
+    comparisons = compare(
+        find_runs(folders),
+        metric=arguments.metric,
+        direction=arguments.direction,
+        across=arguments.across,
+    )
+    _print_ranking(comparisons)
     folder = Path(named or Path(folders[0] if len(folders) == 1 else "", "report")).expanduser()
     files = write_report(comparisons, folder, is_named=bool(named))
     print("\nWrote", *files, sep="\n  ")
     return 0
 
 
-def print_ranking(folders: Sequence[str | Path], **options: Any) -> list["Comparison"]:
+def _print_ranking(comparisons: Sequence["Comparison"]) -> None:
     from rnnlab.run.report import table
-    from rnnlab.run.report.ranking import compare
-    from rnnlab.run.report.runs import find_runs
 
-    comparisons = compare(find_runs(folders), **options)
     if len(comparisons) > 1:
         print(f"These runs differ in their task or data, so there are {len(comparisons)} tables.")
         print("If a key does not change what is scored, `rnnlab report --across KEY` joins them.")
@@ -71,4 +75,3 @@ def print_ranking(folders: Sequence[str | Path], **options: Any) -> list["Compar
             print("", *notes, sep="\n")
         if failures := table.failures(comparison):
             print("\nFailed:", *(f"{folder}: {cause}" for folder, cause in failures), sep="\n  ")
-    return comparisons

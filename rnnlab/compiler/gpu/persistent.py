@@ -29,7 +29,6 @@ class PersistentWriter(Writer):
     def __init__(self, program: Program, dtype: str) -> None:
         super().__init__(program, dtype, find_cuts(program))
         self.weights: dict[int, None] = {}
-        self._state_of = program.state_of
         self._states: dict[tuple[Buffer, int, int], str] = {}
         self._before: list[str] = []
         self._ahead: list[str] = []
@@ -63,23 +62,19 @@ class PersistentWriter(Writer):
 
     def write(self) -> Source:
         updates, after = [], []
-        for place, (value, width), add in self.program.stores:
-            state = self._state_of.get(place.buffer)
-            whole, start = (value, 0) if state is None else (state, place.offset)
-            for offset, size in tiles(self.cuts, whole, start, width):
-                name, part = self.name(value, offset, size), place.shifted(offset)
-                if state is not None:
-                    carried = self._state(Place(state, part.offset), size)
-                    updates.append(f"{carried} = {self._spread(name, value, size)}")
-                    after.append(self.store(part, size, carried))
-                elif add:
-                    total = self.new_name("sum")
-                    shape = [padded(size)] if size > 1 else []
-                    self._before.append(f"{total} = tl.full({shape}, 0, {self.real})")
-                    self.lines.append(f"{total} += {name}")
-                    after.append(self.store(part, size, total))
-                else:
-                    self.lines.append(self._store_step(part, size, self._spread(name, value, size)))
+        for (place, (value, width), add), state, name in self.stored_tiles():
+            if state is not None:
+                carried = self._state(state, width)
+                updates.append(f"{carried} = {self._spread(name, value, width)}")
+                after.append(self.store(place, width, carried))
+            elif add:
+                total = self.new_name("sum")
+                shape = [padded(width)] if width > 1 else []
+                self._before.append(f"{total} = tl.full({shape}, 0, {self.real})")
+                self.lines.append(f"{total} += {name}")
+                after.append(self.store(place, width, total))
+            else:
+                self.lines.append(self._store_step(place, width, self._spread(name, value, width)))
 
         reverse = self.program.reverse
         step = [
@@ -122,7 +117,7 @@ class PersistentWriter(Writer):
         return self._states[key]
 
     def read(self, place: Place, width: int) -> str:
-        if place.buffer in self._state_of:
+        if place.buffer in self.program.state_of:
             return self._state(place, width)
         if place.buffer.extent is not Extent.SEQUENCE:
             return self.once(self.load(place, width))

@@ -17,6 +17,7 @@ from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.program import Buffer, Program
 from rnnlab.compiler.routine import Routine
 from rnnlab.compiler.target import KERNEL_WAYS, Target
+from rnnlab.kernels.cpu.launch import dtype_name
 from rnnlab.kernels.triton.launch import DoesNotFit, Kernel, aligned
 from rnnlab.kernels.triton.replay import Lane, current_lane, on_device
 
@@ -27,8 +28,11 @@ def gpu_routine(program: Program, dtype: torch.dtype, target: Target) -> Routine
     for way in ways:
         try:
             with on_device(target.device):
-                kind = _Stepwise if way == "stepwise" else _SingleLaunch
-                routine = kind(program, dtype, target, way)
+                routine = (
+                    _Stepwise(program, dtype, target)
+                    if way == "stepwise"
+                    else _SingleLaunch(program, dtype, target, way)
+                )
         except (CompileError, DoesNotFit) as error:
             if not isinstance(error, NotLinear) or len(ways) == 1:
                 failures.append(f"not {way}: {error}")
@@ -36,10 +40,6 @@ def gpu_routine(program: Program, dtype: torch.dtype, target: Target) -> Routine
         routine.way += f" ({'; '.join(failures)})" if failures else ""
         return routine
     raise CompileError("; ".join(failures) or "no generated kernel is among the ways allowed")
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class _GpuRoutine(Routine):
@@ -65,7 +65,7 @@ class _SingleLaunch(_GpuRoutine):
     def __init__(self, program: Program, dtype: torch.dtype, target: Target, way: str) -> None:
         super().__init__(program, dtype, target)
         self.way = "a parallel scan" if way == "scan" else "one persistent kernel"
-        writer = (ScanWriter if way == "scan" else PersistentWriter)(program, _name(dtype))
+        writer = (ScanWriter if way == "scan" else PersistentWriter)(program, dtype_name(dtype))
         self._adopt(writer.write())
         self._weights, self._programs_per_row = list(writer.weights), writer.programs_per_row
         weights = [dtype, 0, 0] * len(self._weights)
@@ -88,10 +88,12 @@ class _SingleLaunch(_GpuRoutine):
 
 
 class _Stepwise(_GpuRoutine):
-    def __init__(self, program: Program, dtype: torch.dtype, target: Target, way: str) -> None:
+    def __init__(self, program: Program, dtype: torch.dtype, target: Target) -> None:
         super().__init__(program, dtype, target)
         narrow = target.narrow if dtype == torch.float32 else None
-        self._writer = writer = StepwiseWriter(program, _name(dtype), _name(narrow or dtype))
+        self._writer = writer = StepwiseWriter(
+            program, dtype_name(dtype), dtype_name(narrow or dtype)
+        )
         self._adopt(writer.write())
         count = len(writer.launches)
         self.way = f"a CUDA graph of {count} kernel{'s' * (count > 1)} a step"

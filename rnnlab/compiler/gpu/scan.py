@@ -93,19 +93,15 @@ class ScanWriter(Writer):
 
     def _take_step(self) -> None:
         states = dict(self._states)
-        for place, (value, width), add in self.program.stores:
-            state = self.program.state_of.get(place.buffer)
-            whole, start = (value, 0) if state is None else (state, place.offset)
-            for offset, size in tiles(self.cuts, whole, start, width):
-                name, part = self.name(value, offset, size), place.shifted(offset)
-                if state is not None:
-                    key = Place(state, part.offset), size
-                    states[key] = self.assign(f"tl.where({self._is_real()}, {name}, {states[key]})")
-                elif add:
-                    total = self._sums.setdefault((part, size), self.new_name("sum"))
-                    self.lines.append(f"{total} += tl.where({self._is_real()}, {name}, 0)")
-                else:
-                    self.lines.append(self.store(part, size, name))
+        for (place, (_, width), add), state, name in self.stored_tiles():
+            if state is not None:
+                held = states[state, width]
+                states[state, width] = self.assign(f"tl.where({self._is_real()}, {name}, {held})")
+            elif add:
+                total = self._sums.setdefault((place, width), self.new_name("sum"))
+                self.lines.append(f"{total} += tl.where({self._is_real()}, {name}, 0)")
+            else:
+                self.lines.append(self.store(place, width, name))
         self._states = states
 
     def _store_row(self, place: Place, width: int, code: str) -> str:

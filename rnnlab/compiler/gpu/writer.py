@@ -7,13 +7,14 @@ In the source, `row` is a row of the batch, `at` a row of a sequence, and `j64` 
 
 import ast
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from textwrap import indent
 
 from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.gpu.cuts import Cuts, tiles
-from rnnlab.compiler.program import Buffer, Extent, Place, Program
-from rnnlab.compiler.values import Op, Value, is_literal, needed_for
+from rnnlab.compiler.program import Buffer, Extent, Place, Program, Store
+from rnnlab.compiler.values import Op, Piece, Value, is_literal, needed_for
 
 # 64 values for each of 512 threads. Compile time grows with it, and registers have run out.
 MAX_TILE = 1 << 15
@@ -94,6 +95,16 @@ class Writer:
         if key not in self.names:
             self.names[key] = self._compute(*key)
         return self.names[key]
+
+    def stored_tiles(self) -> Iterator[tuple[Store, Place | None, str]]:
+        """Each tile of each store, the part of a state that it replaces, and its variable."""
+        for place, (value, width), add in self.program.stores:
+            state = self.program.state_of.get(place.buffer)
+            whole, start = (value, 0) if state is None else (state, place.offset)
+            for offset, size in tiles(self.cuts, whole, start, width):
+                store = Store(place.shifted(offset), Piece(value, size), add)
+                replaced = None if state is None else Place(state, start + offset)
+                yield store, replaced, self.name(value, offset, size)
 
     def _compute(self, value: Value, offset: int, width: int) -> str:
         if value in self.places:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from rnnlab.data.files import is_compressed, read_blocks
+from rnnlab.data.files import is_compressed, lines_of, read_blocks
 from rnnlab.data.table.columns import Column, Row, Table, clean, listing, show
 from rnnlab.data.table.delimited import LONGEST_LINE, Layout, split_rows
 from rnnlab.data.table.header import filled, find_start, fits, table_width
@@ -41,7 +41,7 @@ def read_table(
 
     source, names = str(path), {clean(name).casefold() for name in names}
     blocks = read_blocks(path, layout.encoding, LONGEST_LINE)
-    lines = [f"{line}\n" for block in blocks for line in block[:-1].split("\n")]
+    lines = [f"{line}\n" for line in lines_of(blocks)]
     lines[: layout.skip_rows] = ["\n"] * min(layout.skip_rows, len(lines))  # keeps the numbering
     first = next(filter(str.strip, lines), "").strip()
     if 4 * first.count("\0") > len(first):

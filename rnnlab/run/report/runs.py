@@ -14,6 +14,7 @@ import torch
 import yaml
 
 from rnnlab.registry import ConfigError
+from rnnlab.run.config import flatten
 from rnnlab.run.folder import CONFIG, ENVIRONMENT, LAST, METRICS, STATUS
 from rnnlab.run.limits import check_file
 from rnnlab.run.sweep import Sweep, Trial, is_sweep, read_sweep
@@ -109,7 +110,9 @@ def _read(folder: Path) -> Run:
     run, file = Run(folder), folder / CONFIG
     try:
         check_file(file)
-        config = dict(_flatten(yaml.load(file.read_bytes(), _LOADER)))
+        settings = flatten(yaml.load(file.read_bytes(), _LOADER))
+        # Without the empty ones, so that a key of a later release is no difference.
+        config = {key: value for key, value in settings if value not in (None, [])}
         run.seed, run.config = int(config.pop("seed")), config
         if (file := folder / STATUS).exists():
             status = json.loads(file.read_bytes())
@@ -129,14 +132,6 @@ def _read(folder: Path) -> Run:
 
 def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
     return {k: float(v) for k, v in metrics.items() if v is not None and math.isfinite(v)}
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value not in (None, []):  # so that a key of a later release is no difference
-            yield f"{prefix}{key}", value
 
 
 def _count_parameters(checkpoint: Path) -> int | None:

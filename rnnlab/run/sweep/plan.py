@@ -17,7 +17,7 @@ from torch.utils._pytree import keystr, tree_map_only, tree_map_with_path
 from rnnlab.registry import ConfigError, blame, construct
 from rnnlab.run.compose import Experiment
 from rnnlab.run.config import Config
-from rnnlab.run.folder import replacing
+from rnnlab.run.folder import write_text
 from rnnlab.run.hparams import find_varied
 from rnnlab.run.overrides import split_axes
 from rnnlab.run.sources import Files, find_experiment
@@ -79,8 +79,7 @@ class Plan:
             "files": vars(self.files),
         }
         text = json.dumps(tree_map_with_path(self._hide_storage, content), indent=2, default=str)
-        with replacing(folder / PLAN) as file:
-            file.write(f"{text}\n".encode())
+        write_text(folder / PLAN, f"{text}\n")
 
     def as_stored(self, folder: Path) -> "Plan":
         """The plan to make jobs from: submitit writes them to disk, and these hold no password."""
