@@ -17,40 +17,45 @@ from catalogue import CELLS, build
 from stand_in import StandInCard
 
 from rnnlab import nn
-from rnnlab.compiler.target import target_for
+from rnnlab.compiler.target import TRITON_DEVICES, target_for
 from rnnlab.nn import backend
 
 
-def train(card, layer, width, dtype, ways):
+def train(card, layer, width, dtype, ways, device="meta"):
     """The second pass, at another length and batch size, must find its kernels loaded."""
     os.environ["RNNLAB_GPU_WAYS"] = ways
     card.loaded.clear()
-    layer, loaded = layer.to("meta"), []
+    layer, loaded = layer.to(device), []
     # Autocast does not know the meta device, so the target is told.
     backend.target_for = lambda *arguments: target_for(*arguments)._replace(narrow=dtype)
     for steps, batch in ((3, 16), (16, 1)):
-        x = torch.empty(steps, batch, width, device="meta", requires_grad=True)
-        flags = torch.empty(steps, batch, dtype=torch.bool, device="meta")
+        x = torch.zeros(steps, batch, width, device=device, requires_grad=True)
+        flags = torch.zeros(steps, batch, dtype=torch.bool, device=device)
         card.launches.clear()
         y, _ = layer(x, reset=flags, lengths=[2] * batch)
         y.sum().backward()
         loaded.append(len(card.loaded))
     stages = layer.explain(x, reset=flags, mask=flags).stages
+    launches = len(card.launches)
+    if width == 5:  # The catalogue's inference kernels too.
+        with torch.no_grad():
+            layer(x)
     return {
         "loops": [stage for stage in stages if stage.startswith("loop")],
         "kernels": list(card.loaded),
         "recompiled": loaded[1] - loaded[0],
-        "launches": len(card.launches),
+        "launches": launches,
     }
 
 
 def catalogue(card):
-    """Stacks and wrappers hold the other cells, and so add no kind of kernel."""
+    """A wrapper's masks need a generator, which the meta device lacks."""
+    TRITON_DEVICES.add("cpu")
     for cell in CELLS:
         (config,) = cell.values
-        if not {"grid", "cell", "cells"} & set(config):
-            for ways in ("all", "stepwise"):
-                yield f"{cell.id} {ways}", train(card, build(config, torch.float32), 5, None, ways)
+        for ways in () if "grid" in config else ("all", "stepwise"):
+            layer, device = build(config, torch.float32), "cpu" if "cell" in config else "meta"
+            yield f"{cell.id} {ways}", train(card, layer, 5, None, ways, device)
 
 
 def benchmarked(card):
