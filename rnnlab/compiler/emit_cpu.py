@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from rnnlab.compiler.passes import Pass, Phase, Product, StepOrder
 from rnnlab.compiler.program import Buffer, Extent, Place, Program
 from rnnlab.compiler.values import Op, Value, Weight, is_literal
+from rnnlab.kernels.cpu.panels import TURN
 
 _HEADER = """from math import inf
 
@@ -109,7 +110,7 @@ class _Emitter:
         weight = f"weight{weights.index(product.weight)}"
         sizes = f"rows, {product.depth}, {product.width}"
         operands = f"{matrix(product.result)}, {matrix(product.operand)}, 1, {weight}"
-        return f"call_routine(multiply, {operands}, {sizes}, 0)"
+        return f"call_routine(multiply, {operands}, {sizes}, {TURN} * (t % 2))"
 
     def _address(self, place: Place, row: str) -> str:
         buffer = place.buffer

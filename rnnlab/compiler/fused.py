@@ -137,8 +137,7 @@ class FusedLoop:
         outputs = [empty_large((*layout.shape, *shape), inputs[0]) for shape in shapes]
         memory.update(zip(self.programs.outputs, outputs, strict=True))
         states = routine(layout, memory, dict(enumerate(inputs)))
-        for output in outputs if layout.has_copies else ():
-            output.flatten(0, 1)[layout.used :] = output[0, 0]
+        layout.fill_copies(outputs)
         return states + outputs, memory
 
 

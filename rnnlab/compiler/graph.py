@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import TreeSpec
 
 from rnnlab.compiler.noise import seeded_uniform
 from rnnlab.compiler.operations import aten, draw, family, is_random
 from rnnlab.compiler.target import Target
+from rnnlab.compiler.trees import Form
 
 _SIZED = {
     aten.reshape,
@@ -47,7 +47,7 @@ class Trace:
     """The sequences, the states and then the constants of the call."""
     sequences: list[Node]
     states: list[Node]
-    output_structure: TreeSpec
+    output_form: Form
 
     @property
     def _results(self) -> Any:

@@ -4,7 +4,8 @@ A kernel runs in parts. For each part and step, `table` gives the part's first r
 buffer, its first row in a sequence buffer, and how many rows it has.
 """
 
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
 from rnnlab.kernels.cpu.packing import PLACE_STEPS, gather_steps
+from rnnlab.kernels.memory import empty_large
 
 # A thread takes this many rows through all steps together: enough to share each read of a weight,
 # few enough for their gates to stay in the L2 cache.
@@ -26,6 +28,11 @@ def _parts_for(batch: int, threads: int) -> int:
 class Layout:
     """Every row has every step, and a sequence is `[steps, batch, ...]`."""
 
+    order: Tensor | None = None
+    """The batch's row that each of the kernel's rows is, if they differ."""
+    sources: Tensor | None = None
+    """The sequence's row for each row that `table` names, if they differ."""
+
     def __init__(self, steps: int, batch: int) -> None:
         self.steps = steps
         self.batch = batch
@@ -36,7 +43,15 @@ class Layout:
 
     @property
     def has_copies(self) -> bool:
-        return self.used < self.shape[0] * self.batch
+        return False
+
+    def new_sequence(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
+        """For a kernel to write. What it leaves out is zero."""
+        return empty_large((*self.shape, *shape), like)
+
+    def fill_copies(self, outputs: Sequence[Tensor]) -> None:
+        for output in outputs if self.has_copies else ():
+            output.flatten(0, 1)[self.used :] = output[0, 0]
 
     def table(self, threads: int) -> Tensor:
         return _dense_table(self.steps, self.batch, _parts_for(self.batch, threads))
@@ -75,6 +90,8 @@ class PackedLayout(Layout):
     the first step fill the rest. That suits any operation that treats rows alike and apart.
     """
 
+    order: Tensor
+
     def __init__(self, mask: Tensor) -> None:
         real = mask.contiguous()
         lengths = real.numpy().sum(axis=0, dtype=np.int64)
@@ -85,15 +102,26 @@ class PackedLayout(Layout):
         parts = _parts_for(self.batch, min(torch.get_num_threads(), self.batch))
         seats, firsts = _deal(self.batch, parts)
         order = np.argsort(-lengths, kind="stable")[seats]
-        self._order, self._position = torch.from_numpy(order), torch.from_numpy(order.argsort())
-        self._is_odd = torch.from_numpy(lengths[order] % 2 == 1)
+        self.order, self._lengths = torch.from_numpy(order), lengths
         self._table = firsts.new_empty(parts, self.steps, 3)
         self._places, self._sources = firsts.new_empty(real.shape), firsts.new_full(self.shape, -1)
-        given = real.view(torch.uint8), torch.from_numpy(lengths), self._order, firsts
+        given = real.view(torch.uint8), torch.from_numpy(lengths), self.order, firsts
         filled = self._table, self._places, self._sources
         PLACE_STEPS(*given, *filled, len(real), self.batch, parts, self.steps)
+
+    @cached_property
+    def _with_copies(self) -> Tensor:
         sources = self._sources.numpy()
-        self._with_copies = torch.from_numpy(np.where(sources < 0, sources[0, 0], sources))
+        return torch.from_numpy(np.where(sources < 0, sources[0, 0], sources))
+
+    @property
+    def has_copies(self) -> bool:
+        return self.used < self.shape[0] * self.batch
+
+    def new_sequence(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
+        sequence = super().new_sequence(shape, like)
+        sequence.flatten(0, 1)[self.used :] = 0
+        return sequence
 
     def table(self, threads: int) -> Tensor:
         return self._table
@@ -108,10 +136,10 @@ class PackedLayout(Layout):
         return rows[self._with_copies % self.batch]
 
     def sort_rows(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self._order)
+        return rows.index_select(0, self.order)
 
     def unsort_rows(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self._position)
+        return rows.index_select(0, self.order.argsort())
 
     def delay(self, first: Tensor, sequence: Tensor) -> tuple[Tensor, Tensor]:
         joined = torch.cat([first, sequence.flatten(0, 1)])
@@ -122,7 +150,24 @@ class PackedLayout(Layout):
         return joined[latest.flatten()[self._with_copies]], joined[latest[-1]]
 
     def last_written(self, even: Tensor, odd: Tensor) -> Tensor:
-        return torch.where(self._is_odd.view(-1, *[1] * (even.dim() - 1)), odd, even)
+        is_odd = torch.from_numpy(self._lengths[self.order.numpy()] % 2 == 1)
+        return torch.where(is_odd.view(-1, *[1] * (even.dim() - 1)), odd, even)
+
+
+class MaskedLayout(Layout):
+    """The steps of a `PackedLayout`, left where they are. Only a blocked loop finds them there."""
+
+    def __init__(self, mask: Tensor) -> None:
+        packed = PackedLayout(mask)
+        super().__init__(packed.steps, packed.batch)
+        self.shape, self.used = (len(mask), packed.batch), packed.used
+        self.order, self.sources, self._table = packed.order, packed._sources, packed._table
+
+    def table(self, threads: int) -> Tensor:
+        return self._table
+
+    def new_sequence(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
+        return super().new_sequence(shape, like).zero_()
 
 
 class _Move(torch.autograd.Function):

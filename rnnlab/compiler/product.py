@@ -5,7 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnlab.compiler.target import Target
+from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_MATRICES, HAS_BFLOAT16_PAIRS
 from rnnlab.kernels.cpu.matmul import matmul
+
+
+def takes_narrow_products(target: Target) -> bool:
+    """A processor without units for autocast's dtype is faster in float32."""
+    has_units = target.narrow is torch.bfloat16 and (HAS_BFLOAT16_MATRICES or HAS_BFLOAT16_PAIRS)
+    return target.narrow is not None and (target.is_gpu or has_units)
 
 
 def multiply_steps(sequence: Tensor, weight: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Runs a program as one Numba kernel, with the rows of the batch shared among threads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,24 @@ from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.program import Buffer, Program
 from rnnlab.compiler.routine import Routine
 from rnnlab.compiler.target import Target
-from rnnlab.kernels.cpu.launch import Kernel, dtype_name, threads_for
+from rnnlab.kernels.cpu.launch import OPENMP_TEAM, Kernel, dtype_name, threads_for
 from rnnlab.kernels.cpu.machine import VECTOR_BYTES
-from rnnlab.kernels.cpu.matmul import multiply_routine, pack
+from rnnlab.kernels.cpu.matmul import pack
+from rnnlab.kernels.cpu.panels import routines
+from rnnlab.kernels.cpu.team import describe_team, team_routine
+
+# Waking the other threads for a product pays once each has this much of the weight to read.
+BYTES_PER_THREAD = 256 << 10
+# With this many rows, a thread spends longer on arithmetic than on reading the whole weight.
+ROWS_PER_THREAD = 6
+
+
+def column_threads(sizes: Sequence[int], dtype: torch.dtype, rows: int) -> int:
+    """How many threads should share the columns of weights of these `sizes`, not the rows."""
+    threads = torch.get_num_threads()
+    if not sizes or OPENMP_TEAM is None or rows >= ROWS_PER_THREAD * threads:
+        return 1
+    return min(threads, sum(sizes) * dtype.itemsize // len(sizes) // BYTES_PER_THREAD)
 
 
 class CpuRoutine(Routine):
@@ -28,12 +43,19 @@ class CpuRoutine(Routine):
         self, layout: Layout, memory: dict[Buffer, Tensor], weights: Mapping[int, Tensor]
     ) -> list[Tensor]:
         self._provide_to_alternate(layout, memory, self.numbers)
-        panels = [pack(weights[i].t() if flip else weights[i]) for i, flip in self.source.weights]
+        using = routines(self.dtype, self.target.narrow)
+        matrices = [weights[i].t() if flip else weights[i] for i, flip in self.source.weights]
+        panels = [pack(matrix, using) for matrix in matrices]
         threads = threads_for(layout.used * self.source.work, at_most=layout.batch)
+        team = column_threads([m.numel() for m in matrices], self.dtype, layout.batch)
+        multiply, matrices = using.multiply, panels
+        if team > 1:
+            multiply, threads = team_routine(self.dtype), 1
+            matrices = [describe_team(matrix, using, team) for matrix in panels]
         table = layout.table(threads)
-        fixed: list[Any] = [layout.steps, multiply_routine(self.dtype), table, self.numbers]
+        fixed: list[Any] = [layout.steps, multiply, table, self.numbers]
         buffers = (memory[buffer] for buffer in self.buffers)
-        self.kernel(*fixed, *panels, *buffers, threads=threads, parts=len(table))
+        self.kernel(*fixed, *matrices, *buffers, threads=threads, parts=len(table))
         if self.program.reverse:  # All rows end together, at the first step.
             return [memory[pair[layout.steps % 2]] for pair in self.program.swaps]
         return [layout.last_written(memory[a], memory[b]) for a, b in self.program.swaps]

@@ -20,6 +20,7 @@ from rnnlab.compiler.graph import Trace, input_values, run_nodes
 from rnnlab.compiler.routine_cpu import CpuRoutine
 from rnnlab.compiler.schedule import whole_step
 from rnnlab.compiler.trace import Call
+from rnnlab.compiler.trees import first_part, unflatten
 from rnnlab.compiler.watch import Watch
 
 # Beyond this many multiply-adds, PyTorch's products on several threads are the faster.
@@ -73,8 +74,8 @@ class StepKernel:
 
     def run(self, call: Call) -> tuple[Any, Any]:
         results, count = self.binding(call.arguments, self.binding.workspace()), len(call.states)
-        outputs = self.trace.output_structure.unflatten([r.unsqueeze(0) for r in results[count:]])
-        return outputs, call.structures[1].unflatten(results[:count])
+        outputs = unflatten(self.trace.output_form, [r.unsqueeze(0) for r in results[count:]])
+        return outputs, unflatten(call.forms[1], results[:count])
 
     def explain(self) -> Explanation:
         return Explanation("compiled", "a single step runs as one kernel", (), self._loop.source)
@@ -92,9 +93,8 @@ class Stepper:
         self._binding, self._workspace = kernel.binding, kernel.binding.workspace()
         self._watch = Watch(layer)
         self._places = _places(self._watch.tensors)
-        self._states, self._state_structure = call.states, call.structures[1]
-        self._outputs = kernel.trace.output_structure
-        self._is_bare = self._outputs.child(0).is_leaf()  # Then no step needs to unflatten.
+        self._states, self._state_form = call.states, call.forms[1]
+        self._outputs = first_part(kernel.trace.output_form)
 
     def advance(self, x: Any) -> Any:
         """The output for `[batch, ...]`, or None if the input or the layer is not as it was."""
@@ -104,10 +104,10 @@ class Stepper:
             return None
         results, count = self._binding([x, *self._states], self._workspace), len(self._states)
         self._states = results[:count]
-        return results[count] if self._is_bare else self._outputs.unflatten(results[count:])[0]
+        return unflatten(self._outputs, results[count:])
 
     def state(self) -> Any:
-        return self._state_structure.unflatten(self._states)
+        return unflatten(self._state_form, self._states)
 
 
 def _places(weights: Sequence[Tensor]) -> list[Any]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves
+from torch.utils._pytree import tree_leaves, tree_structure
 
 from rnnlab.compiler.eager import Step
 from rnnlab.compiler.errors import CompileError
@@ -16,6 +16,7 @@ from rnnlab.compiler.graph import Trace
 from rnnlab.compiler.operations import is_random
 from rnnlab.compiler.record import Recorder, own_autograd
 from rnnlab.compiler.target import Target, autocast_dtype
+from rnnlab.compiler.trees import Form, flatten, unflatten
 from rnnlab.compiler.watch import Watch, describe, without_side_effects
 
 
@@ -27,13 +28,13 @@ class Call:
     sequences: list[Tensor]
     states: list[Tensor]
     constants: list[Tensor]
-    structures: tuple[TreeSpec, ...]
+    forms: tuple[Form, ...]
     watch: Watch
     target: Target
 
     @classmethod
     def of(cls, step: Step, watch: Watch, target: Target, arguments: tuple[Any, ...]) -> "Call":
-        leaves, structures = zip(*map(tree_flatten, arguments), strict=True)
+        leaves, forms = zip(*map(flatten, arguments), strict=True)
         batch = leaves[0][0].shape[1]
         for leaf in leaves[1] + leaves[2]:
             if not isinstance(leaf, Tensor) or leaf.shape[:1] != (batch,):
@@ -44,7 +45,7 @@ class Call:
             leaves = tuple(
                 [t.float() if t.dtype == target.narrow else t for t in g] for g in leaves
             )
-        return cls(step, leaves[0], leaves[1], leaves[2], structures, watch, target)
+        return cls(step, leaves[0], leaves[1], leaves[2], forms, watch, target)
 
     @property
     def batch(self) -> int:
@@ -64,7 +65,7 @@ class Call:
         states = [(shape[1:], *kind) for shape, *kind, _ in map(describe, self.states)]
         constants = [(shape[1:], *rest) for shape, *rest in map(describe, self.constants)]
         modes = torch.is_grad_enabled(), torch.get_default_dtype()
-        return self.structures, self.target, modes, *steps, *states, *constants
+        return self.forms, self.target, modes, *steps, *states, *constants
 
 
 def trace_step(call: Call, batch: int) -> Trace:
@@ -95,14 +96,14 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
         for position, tensor in enumerate([*groups[0], *groups[1], *groups[2], *call.watch.tensors])
     ]
     with _EscapeGuard(recorder, call.target), recorder:
-        output, state = call.step(*map(TreeSpec.unflatten, call.structures, groups))
+        output, state = call.step(*map(unflatten, call.forms, groups))
     if recorder.refusal:
         raise recorder.refusal
 
-    outputs, output_structure = tree_flatten(output)
+    outputs, output_form = flatten(output)
     if not all(isinstance(leaf, Tensor) for leaf in outputs):
         raise CompileError("its output holds something other than tensors")
-    after = _next_states(state, call.structures[1], groups[1])
+    after = _next_states(state, call.forms[1], groups[1])
     _refuse_custom_gradients([*outputs, *after])
     graph = recorder.graph
     graph.output(tuple([recorder.node_of(leaf) for leaf in part] for part in (outputs, after)))
@@ -110,12 +111,12 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or is_random(node.target))
     count = len(call.sequences)
     arguments, states = inputs[: len(call.arguments)], inputs[count : count + len(after)]
-    return Trace(graph, batch, call.target, arguments, inputs[:count], states, output_structure)
+    return Trace(graph, batch, call.target, arguments, inputs[:count], states, output_form)
 
 
-def _next_states(state: Any, structure: TreeSpec, before: Sequence[Tensor]) -> list[Tensor]:
+def _next_states(state: Any, form: Form, before: Sequence[Tensor]) -> list[Tensor]:
     try:
-        after = structure.flatten_up_to(state)
+        after = tree_structure(unflatten(form, before)).flatten_up_to(state)
     except ValueError:
         raise CompileError("a step changes the structure of its state") from None
     for old, new in zip(before, after, strict=True):

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain, repeat
 from operator import is_
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -36,6 +36,17 @@ _TRUSTED = frozenset({"torch", "numpy", "rnnlab", *sys.stdlib_module_names})
 _ABSENT = object()
 
 
+class _Key(tuple[Any, ...]):
+    """Hundreds of facts, which every call looks up: they are hashed once."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+
 class Watch:
     """The state of `root` now: a hashable `key`, and the `tensors` in it, in a repeatable order.
 
@@ -55,7 +66,7 @@ class Watch:
         self._names: list[str] = []
         self._arrays: list[np.ndarray] = []
         self._visit(root)
-        self.key = tuple(self._facts)
+        self.key = _Key(self._facts)
         self._objects, self._contents = self._current_objects(), self._current_contents()
 
     def holds(self) -> bool:

@@ -113,7 +113,7 @@ class Chooser:
             return None
 
         def run() -> tuple[Any, State]:
-            outputs, state = plan.run(call, mask)
+            outputs, state = plan.run(call, mask, loop.recompute)
             return outputs, restart(at_end, state, loop.constants)
 
         return Choice(run, partial(plan.explain, skipping=True))
@@ -124,7 +124,7 @@ class Chooser:
         # A plan runs without autocast, which a loop in PyTorch would miss.
         if plan.obstacles and (strict or target.narrow):
             raise CompileError("; ".join(plan.obstacles.values()))
-        return Choice(partial(plan.run, call), plan.explain)
+        return Choice(partial(plan.run, call, None, loop.recompute), plan.explain)
 
 
 def _eagerly(loop: Loop, reason: str) -> Choice:

@@ -24,6 +24,7 @@ class Loop:
     sequences: dict[str, Any]
     state: State
     constants: dict[str, Any]
+    recompute: bool | None = None
     _draws: Draws | None = None
 
     def step(

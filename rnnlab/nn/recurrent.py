@@ -33,7 +33,8 @@ class Recurrent(nn.Module):
     `CompileError` where it cannot fuse the cell; or `auto`, the fastest way that works.
     `batch_first` applies to inputs, outputs, masks and resets. With `mask_zero`, an all-zero input
     gives a zero output and zeroes the state. With `return_states`, the outputs are the pair
-    `(outputs, the state after every step)`.
+    `(outputs, the state after every step)`. `recompute` says whether a compiled loop on the CPU
+    computes most steps again in the backward pass, to save memory; by default, large calls do.
 
     >>> from rnnlab.nn import GRUCell
     >>> layer = Recurrent(GRUCell(3, 5), backend="eager")
@@ -43,6 +44,7 @@ class Recurrent(nn.Module):
     """
 
     holds_recurrence = True
+    recompute: bool | None = None
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class Recurrent(nn.Module):
         mask_zero: bool = False,
         return_states: bool = False,
         learn_initial_state: bool = False,
+        recompute: bool | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(cell, Cell):
@@ -62,6 +65,7 @@ class Recurrent(nn.Module):
         self.batch_first = batch_first
         self.mask_zero = mask_zero
         self.return_states = return_states
+        self.recompute = recompute
         self.learned_state = LearnedState(cell) if learn_initial_state else None
         self._chooser = Chooser()
 
@@ -143,7 +147,7 @@ class Recurrent(nn.Module):
         if needs_seed(self.cell):
             seed = new_seed() if scope.stream is None else scope.stream.seed()
             constants["seed"] = seed.expand(like.shape[1])
-        return Loop(self.cell, sequences, conform(state, initial), constants)
+        return Loop(self.cell, sequences, conform(state, initial), constants, self.recompute)
 
     def stepper(self, x: Any, state: State) -> Any:
         """A kernel that goes on from `state` on further steps like `x`, or None. No gradients."""

@@ -4,7 +4,7 @@ No operation is reordered or fused unless it says so, so an expression gives the
 it is computed. A backward pass relies on that when it recomputes a value and compares it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -29,6 +29,12 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value, count: int) -> ir.Value:
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+
+
+def fetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    """Starts to bring a cache line in. Any address is safe."""
+    line = builder.bitcast(address, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(3), INT32(1))
 
 
 def _arithmetic(instruction: str, swap: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
@@ -57,18 +63,39 @@ class Lanes:
         source = builder.bitcast(address, zero.value.type.as_pointer())
         if count is None:
             return zero.like(builder.load(source, align=zero.bits // 8))
-        operands = source, INT32(zero.bits // 8), zero.first(count), zero.value
-        return zero.like(
-            call(builder, f"llvm.masked.load.{zero.suffix}.p0", zero.value.type, *operands)
-        )
+        result, name = cgutils.alloca_once(builder, zero.value.type), f"load.{zero.suffix}.p0"
+        for flags in zero._whole_or_masked(count):
+            if flags is None:
+                value = cls.load(builder, address).value
+            else:
+                operands = source, INT32(zero.bits // 8), flags, zero.value
+                value = call(builder, f"llvm.masked.{name}", zero.value.type, *operands)
+            builder.store(value, result)
+        return zero.like(builder.load(result))
 
     def store(self, address: ir.Value, count: ir.Value = None) -> None:
         target = self.builder.bitcast(address, self.value.type.as_pointer())
-        if count is None:
-            self.builder.store(self.value, target, align=self.bits // 8)
-        else:
-            operands = self.value, target, INT32(self.bits // 8), self.first(count)
-            call(self.builder, f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *operands)
+        for flags in [None] if count is None else self._whole_or_masked(count):
+            if flags is None:
+                self.builder.store(self.value, target, align=self.bits // 8)
+            else:
+                operands = self.value, target, INT32(self.bits // 8), flags
+                call(self.builder, f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *operands)
+
+    def _whole_or_masked(self, count: ir.Value) -> Iterator[ir.Value | None]:
+        """Yields the flags for an access to `count` values in each branch; None for all lanes.
+
+        Masks are free with AVX-512 alone. NEON has none, and would move every lane by itself.
+        """
+        if VECTOR_BYTES == 64:
+            yield self.first(count)
+            return
+        is_whole = self.builder.icmp_signed(">=", count, count.type(self.count))
+        with self.builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                yield None
+            with partial:
+                yield self.first(count)
 
     def first(self, count: ir.Value) -> ir.Value:
         """Flags that are set in the first `count` lanes."""

@@ -75,9 +75,15 @@ class Kernel:
             else:
                 kinds.append(argument.dtype)
                 words.append(argument.data_ptr())
-        key = tuple(kinds)
-        entry = self._entries.get(key) or self._entries.setdefault(key, self._compile(key))
-        return Launch(entry, words)
+        return Launch(self.entry(tuple(kinds)), words)
+
+    def address(self, kinds: Sequence[torch.dtype | None]) -> int:
+        """For compiled code to call with a `Launch`'s words."""
+        return ctypes.cast(self.entry(tuple(kinds)), ctypes.c_void_p).value or 0
+
+    def entry(self, kinds: tuple[torch.dtype | None, ...]) -> Any:
+        """What a `Launch` calls. None stands for a whole number."""
+        return self._entries.get(kinds) or self._entries.setdefault(kinds, self._compile(kinds))
 
     def _compile(self, kinds: Sequence[torch.dtype | None]) -> Any:
         arguments = ", ".join(
@@ -128,16 +134,16 @@ def _run_python_threads(entry: Any, words: int, threads: int, flags: int) -> Non
         list(pool.map(entry, [words] * threads))
 
 
-def _find_team() -> Callable[[Any, int, int, int], None]:
+def _find_team() -> Any:
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if parallel is None:
-        return _run_python_threads
-    parallel.argtypes = _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
-    parallel.restype = None
+    if parallel is not None:
+        parallel.argtypes = _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+        parallel.restype = None
     return parallel
 
 
-_run_team = _find_team()
+OPENMP_TEAM = _find_team()
+_run_team = OPENMP_TEAM or _run_python_threads
 
 
 @intrinsic
@@ -146,6 +152,17 @@ def take_part(typing: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", args[0], args[0].type.pointee(1), "monotonic")
 
     return types.int64(counter), generate
+
+
+@intrinsic
+def thread_number(typing: Any, address: Any) -> Any:
+    """Calls a function of OpenMP that takes nothing and returns an `int`."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        function = ir.FunctionType(ir.IntType(32), []).as_pointer()
+        return builder.sext(builder.call(builder.inttoptr(args[0], function), []), args[0].type)
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

@@ -13,3 +13,8 @@ VECTOR_REGISTERS = 32 if "+avx512f" in _FLAGS or "+neon" in _FLAGS else 16
 
 # MKL leaves AVX-512 unused on AMD's processors: on Zen 5 it reaches half the speed of our product.
 BLAS_IS_SLOW = CPU_NAME.startswith("znver") and VECTOR_BYTES == 64
+
+HAS_BFLOAT16_PAIRS = "+avx512bf16" in _FLAGS and VECTOR_BYTES == 64
+"""Whether our own product can take bfloat16."""
+HAS_BFLOAT16_MATRICES = "+amx-bf16" in _FLAGS or "+bf16" in _FLAGS
+"""Whether there are matrix units for bfloat16, Intel's or Arm's. Only PyTorch uses those."""

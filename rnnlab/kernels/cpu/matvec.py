@@ -1,6 +1,6 @@
 """Products of a few rows with a matrix that is not packed, for a single step of a cell.
 
-The routine has the signature of `matmul.multiply_panels`, with the address and strides of the
+The routine has the signature of `panels.multiply`, with the address and strides of the
 matrix, as three integers, in place of its panels.
 """
 

@@ -1,5 +1,6 @@
-"""The innermost loop of a matrix product: one tile of the result, held in registers."""
+"""The innermost loops of a matrix product and of packing: one tile, held in registers."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -8,28 +9,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rnnlab.kernels.cpu.lanes import INT64, Lanes, vector_of
+from rnnlab.kernels.cpu.lanes import INT32, INT64, Lanes, fetch, vector_of
 from rnnlab.kernels.cpu.machine import VECTOR_REGISTERS
 
 # The sums take three quarters of the registers, which leaves room for a row of the right operand.
 TILE_ROWS = 6
 TILE_VECTORS = VECTOR_REGISTERS // 8
+# Fetching this many rows of a panel ahead gains 10 to 20% where the weight is not in the L1 cache.
+_AHEAD = 16
 
 
-@intrinsic
-def multiply_tile(
-    typing: Any,
-    c: Any,
-    c_row: Any,
-    a: Any,
-    a_row: Any,
-    a_column: Any,
-    panel: Any,
-    rows: Any,
-    depth: Any,
-    columns: Any,
-    add: Any,
-) -> Any:
+def tile_intrinsic(times_plus: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Any:
     """`c[:rows, :columns]` becomes, or with `add` gains, `a[:rows, :depth] @ panel`.
 
     `panel` is `[depth, TILE_VECTORS]` vectors; `c_row`, `a_row` and `a_column` are strides.
@@ -44,16 +34,36 @@ def multiply_tile(
             block = builder.append_basic_block(f"tile_{height}x{width}")
             shapes.add_case(INT64((height << 3) + width), block)
             builder.position_at_end(block)
-            _generate_tile(builder, height, width, *args)
+            _generate_tile(builder, times_plus, height, width, *args)
             builder.branch(done)
         builder.position_at_end(done)
         return context.get_dummy_value()
 
-    size = types.int64
-    return types.void(c, size, a, size, size, panel, size, size, size, types.boolean), generate
+    def multiply_tile(
+        typing: Any,
+        c: Any,
+        c_row: Any,
+        a: Any,
+        a_row: Any,
+        a_column: Any,
+        panel: Any,
+        rows: Any,
+        depth: Any,
+        columns: Any,
+        add: Any,
+    ) -> Any:
+        size = types.int64
+        return types.void(c, size, a, size, size, panel, size, size, size, types.boolean), generate
+
+    return intrinsic(multiply_tile)
 
 
-def _generate_tile(builder: ir.IRBuilder, height: int, width: int, *args: ir.Value) -> None:
+multiply_tile = tile_intrinsic(Lanes.times_plus)
+
+
+def _generate_tile(
+    builder: ir.IRBuilder, times_plus: Any, height: int, width: int, *args: ir.Value
+) -> None:
     c, c_row, a, a_row, a_column, panel, _, depth, columns, add = args
     zero = Lanes(builder, ir.Constant(vector_of(c.type.pointee), None))
 
@@ -67,11 +77,14 @@ def _generate_tile(builder: ir.IRBuilder, height: int, width: int, *args: ir.Val
         right = [
             Lanes.load(builder, at(panel, loop.index, pitch, j * zero.count)) for j in range(width)
         ]
+        for j in range(width):
+            ahead = (_AHEAD * TILE_VECTORS + j) * zero.count
+            fetch(builder, at(panel, loop.index, pitch, ahead))
         column = at(a, loop.index, a_column)
         for i in range(height):
             left = zero.like(builder.load(at(column, INT64(i), a_row)))
             for j in range(width):
-                total = left.times_plus(right[j], builder.load(sums[i, j]))
+                total = times_plus(left, right[j], zero.like(builder.load(sums[i, j])))
                 builder.store(total.value, sums[i, j])
 
     remaining = builder.sub(columns, INT64((width - 1) * zero.count))
@@ -84,3 +97,38 @@ def _generate_tile(builder: ir.IRBuilder, height: int, width: int, *args: ir.Val
                 if accumulate:
                     total = total + Lanes.load(builder, address, count)
                 total.store(address, count)
+
+
+@intrinsic
+def transpose_tile(
+    typing: Any, target: Any, target_row: Any, source: Any, source_row: Any, rows: Any, columns: Any
+) -> Any:
+    """Turns `source[:rows, :columns]`, at most a vector each way, into rows of whole vectors."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        target, target_row, source, source_row, rows, columns = args
+        count = vector_of(source.type.pointee).count
+
+        def row(base: ir.Value, stride: ir.Value, i: int, limit: ir.Value) -> ir.Value:
+            last = builder.sub(limit, INT64(1))
+            index = builder.select(builder.icmp_signed("<", INT64(i), last), INT64(i), last)
+            return builder.gep(base, [builder.mul(index, stride)])
+
+        lines = [
+            Lanes.load(builder, row(source, source_row, i, rows), columns).value
+            for i in range(count)
+        ]
+        half = count // 2
+        zips = [[at + i // 2 + i % 2 * count for i in range(count)] for at in (0, half)]
+        for _ in range(count.bit_length() - 1):
+            lines = [
+                builder.shuffle_vector(a, b, ir.VectorType(INT32, count)(order))
+                for a, b in zip(lines[:half], lines[half:], strict=True)
+                for order in zips
+            ]
+        for i in reversed(range(count)):  # Lines past the end land on the last, which comes later.
+            Lanes(builder, lines[i]).store(row(target, target_row, i, columns))
+        return context.get_dummy_value()
+
+    size = types.int64
+    return types.void(target, size, source, size, size, size), generate

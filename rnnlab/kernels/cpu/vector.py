@@ -102,6 +102,22 @@ def pointer_to(typing: Any, dtype: Any, address: Any) -> Any:
 
 
 @intrinsic
+def pointer_like(typing: Any, pointer: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], args[0].type)
+
+    return pointer(pointer, types.int64), generate
+
+
+@intrinsic
+def address_of(typing: Any, pointer: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], context.get_value_type(types.int64))
+
+    return types.int64(pointer), generate
+
+
+@intrinsic
 def advance(typing: Any, pointer: Any, count: Any) -> Any:
     """`pointer`, moved on by `count` values."""
 

@@ -10,14 +10,10 @@ from torch.nn.functional import linear
 from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, optionally
 from rnnlab.nn.cells.library import cudnn_is_faster, run_library, suits_library
 
-# From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width, given at least this
-# many rows over all steps to repay its fixed cost of 0.1 ms.
-MAX_COMPILED_WIDTH = 64
-MIN_COMPILED_ROWS = 200
-# On AMD's processors it keeps up at any width, once this many rows share each read of the weights
-# and this many steps their packing.
-MIN_ROWS_PER_THREAD = 10
-MIN_WIDE_STEPS = 20
+# From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width. On AMD's processors
+# with AVX-512 it does at any width. It needs a few steps to repay the packing of the weights.
+MAX_COMPILED_WIDTH = 128
+MIN_COMPILED_STEPS = 3
 
 
 class LSTMState(NamedTuple):
@@ -90,16 +86,14 @@ class LSTMCell(ClassicCell):
         options = self._modules or self.forget_bias or self.projection_size
         if options or self.peephole is not None or not self.runs_only(LSTMCell.forward):
             return None
-        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster(*x.shape[:2])
+        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster(len(x))
         return self._run_torch_lstm if on_cpu or cudnn_is_faster(self, x) else None
 
-    def _compiles_faster(self, steps: int, batch: int) -> bool:
-        if steps * batch < max(MIN_COMPILED_ROWS, self.hidden_size):
+    def _compiles_faster(self, steps: int) -> bool:
+        if steps < MIN_COMPILED_STEPS:
             return False
         if self.hidden_size <= MAX_COMPILED_WIDTH:
             return True
-        if batch < MIN_ROWS_PER_THREAD * torch.get_num_threads() or steps < MIN_WIDE_STEPS:
-            return False
         from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW  # This brings in Numba.
 
         return BLAS_IS_SLOW

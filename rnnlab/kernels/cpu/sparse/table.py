@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from torch import Tensor
 
-from rnnlab.kernels.cpu.lanes import INT32, Lanes, call
+from rnnlab.kernels.cpu.lanes import INT32, Lanes, call, fetch
 from rnnlab.kernels.cpu.machine import CPU_FEATURES, VECTOR_BYTES
 from rnnlab.kernels.cpu.vector import Vector
 
@@ -149,8 +149,7 @@ def prefetch(typing: Any, pointer: Any, index: Any, columns: Any) -> Any:
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         start = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
         for offset in [*range(0, length, CACHE_LINE)] + [length - 1] * straddles:
-            address = builder.gep(start, [INT32(offset)])
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+            fetch(builder, builder.gep(start, [INT32(offset)]))
         return context.get_dummy_value()
 
     return types.void(pointer, types.int64, columns), generate

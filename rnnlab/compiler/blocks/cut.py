@@ -1,0 +1,51 @@
+"""How one call divides into shares, groups and blocks, and which blocks are computed twice."""
+
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from rnnlab.compiler.layout import Layout
+from rnnlab.kernels.cpu.launch import threads_for
+
+# The rows of a block. Products need many to reach their speed; the cache holds few.
+BLOCK_ROWS = 192
+# A block that is computed twice needs a snapshot of the state, which this many steps make small.
+MIN_UNKEPT_STEPS = 8
+# The share of the blocks that keep their record when memory is to be saved.
+KEPT_SHARE = 0.2
+
+
+class Cut:
+    """The first `unkept` blocks of each group keep no record for the backward pass."""
+
+    def __init__(self, layout: Layout, threads: int, recompute: bool) -> None:
+        self.layout = layout
+        self.table = layout.table(threads)
+        self.shares = min(threads, len(self.table))
+        self.group_rows = -(-layout.batch // len(self.table))
+        most = max(BLOCK_ROWS // self.group_rows, MIN_UNKEPT_STEPS if recompute else 2)
+        even = -(-layout.steps // -(-layout.steps // most))
+        self.block_steps = even + even % 2
+        self.block_rows = min(self.block_steps, layout.steps) * self.group_rows
+        self.blocks = -(-layout.steps // self.block_steps)
+        self.unkept = self.blocks - int(self.blocks * KEPT_SHARE) if recompute else 0
+        self.sizes: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()
+        """What each script has worked out for this cut."""
+
+    def kept_size(self, snapshot_width: int, record_width: int) -> int:
+        snapshots = self.unkept * self.group_rows * snapshot_width
+        records = (self.blocks - self.unkept) * self.block_rows * record_width
+        return len(self.table) * (snapshots + records)
+
+
+def cut_for(layout: Layout, work: int, recompute: bool) -> Cut:
+    """`work` is that of one step of one row."""
+    threads = threads_for(layout.used * work, at_most=layout.batch)
+    if type(layout) is Layout:
+        return _dense_cut(layout.steps, layout.batch, threads, recompute)
+    return Cut(layout, threads, recompute)
+
+
+@lru_cache(maxsize=64)
+def _dense_cut(steps: int, batch: int, threads: int, recompute: bool) -> Cut:
+    return Cut(Layout(steps, batch), threads, recompute)

@@ -1,0 +1,50 @@
+"""Trees of tensors as flat lists. PyTorch's own functions take a third of a small layer's call."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import is_namedtuple_instance, tree_flatten
+
+Form = Hashable
+"""A tree without its leaves. That of a lone tensor is None."""
+
+
+def flatten(tree: Any) -> tuple[list[Any], Form]:
+    leaves: list[Any] = []
+    return leaves, _take(tree, leaves)
+
+
+def unflatten(form: Form, leaves: Iterable[Any]) -> Any:
+    return _put(form, iter(leaves))
+
+
+def first_part(form: Any) -> Form:
+    """Of the form of a tuple."""
+    return form[2]
+
+
+def _take(tree: Any, leaves: list[Any]) -> Form:
+    kind = type(tree)
+    if kind is Tensor:
+        leaves.append(tree)
+        return None
+    if kind is dict:
+        return kind, tuple(tree), *[_take(part, leaves) for part in tree.values()]
+    if kind is tuple or is_namedtuple_instance(tree):
+        return kind, None, *[_take(part, leaves) for part in tree]
+    found, structure = tree_flatten(tree)
+    leaves += found
+    return None if structure.is_leaf() else structure
+
+
+def _put(form: Any, leaves: Iterator[Any]) -> Any:
+    if form is None:
+        return next(leaves)
+    if type(form) is not tuple:
+        return form.unflatten(list(islice(leaves, form.num_leaves)))
+    kind, parts = form[0], [_put(part, leaves) for part in form[2:]]
+    if kind is dict:
+        return dict(zip(form[1], parts, strict=True))
+    return tuple(parts) if kind is tuple else kind(*parts)
