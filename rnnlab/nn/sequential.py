@@ -32,7 +32,21 @@ class Sequential(Container):
         reset: Tensor | None = None,
         lengths: Lengths | None = None,
     ) -> Any:
-        layers, padding = self.layers.named(), {"mask": mask, "reset": reset, "lengths": lengths}
+        x, after = self.run_first(len(self.layers), x, state, mask, reset, lengths)
+        return (x, after) if after else x
+
+    def run_first(
+        self,
+        count: int,
+        x: Any,
+        state: State = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
+        lengths: Lengths | None = None,
+    ) -> tuple[Any, dict[str, State]]:
+        """The output of the first `count` layers, and their states."""
+        layers = list(self.layers.named())[:count]
+        padding = {"mask": mask, "reset": reset, "lengths": lengths}
         before = states_by_name(state, (name for name, layer in layers if holds_recurrence(layer)))
         after, nonzero = {}, None
         with self.in_own_layout():
@@ -47,4 +61,4 @@ class Sequential(Container):
                     after[name] = layer_state
                 if last:  # The padding was that of the steps before this layer.
                     padding, mask, nonzero = {}, None, None
-        return (x, after) if after else x
+        return x, after

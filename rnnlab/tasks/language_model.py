@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from jaxtyping import Float, Int
@@ -14,8 +14,10 @@ from torch.utils._pytree import tree_map_only
 from torchmetrics import Metric
 
 from rnnlab import nn
+from rnnlab.compiler.modes import has_hooks
 from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
+from rnnlab.nn.output_layer import linear_losses, output_layer
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.losses import step_losses
 from rnnlab.tasks.ratio import Ratio
@@ -74,16 +76,26 @@ class LanguageModel(ScoredTask):
         self._train_state = tree_map_only(Tensor, Tensor.detach, self.carried)
 
     def training_losses(self, batch: Window) -> tuple[Tensor, Tensor]:
-        logits, self.carried = self(batch.inputs, self._train_state)
-        return step_losses(logits, batch.targets).sum(dim=0), (batch.targets != PADDING).sum()
+        losses, self.carried = self._losses(batch, self._train_state)
+        return losses.sum(dim=0), (batch.targets != PADDING).sum()
+
+    def _losses(self, batch: Window, state: Any) -> tuple[Float[Tensor, "time batch"], Any]:
+        is_plain = getattr(self.forward, "__func__", None) is LanguageModel.forward
+        head = output_layer(self.model) if is_plain and not has_hooks(self) else None
+        if head is None:
+            logits, state = self(batch.inputs, state)
+            return step_losses(logits, batch.targets), state
+        model = cast(nn.Sequential, self.model)
+        features, state = model.run_first(len(model.layers) - 1, batch.inputs, state)
+        return linear_losses(head, features, batch.targets), state
 
     def make_metrics(self) -> dict[str, Metric]:
         self._scoring_state = None
         return {"loss": Ratio()}
 
     def measure(self, batch: Window, metrics: dict[str, Metric]) -> None:
-        logits, self._scoring_state = self(batch.inputs, self._scoring_state)
-        losses, count = step_losses(logits, batch.targets), (batch.targets != PADDING).sum()
+        losses, self._scoring_state = self._losses(batch, self._scoring_state)
+        count = (batch.targets != PADDING).sum()
         metrics["loss"].update(losses.to(metrics["loss"].device), count.to(metrics["loss"].device))
 
     def scores(self, metrics: dict[str, Metric]) -> dict[str, float]:
