@@ -4,6 +4,7 @@ Each module here parses, calls and prints. They import the rest of rnnlab only i
 that `--help` does not wait for PyTorch.
 """
 
+import gc
 import logging
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Only a parser without subcommands lets options such as -m stand among the overrides.
     arguments = commands[words[0]].parse_intermixed_args(words[1:])
 
+    if argv is None:  # Full collections during the imports would cost half a second, for nothing.
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
     from rnnlab.registry import ConfigError
 
     if isinstance(sys.stdout, TextIOWrapper):  # a sample may hold what the terminal cannot show

@@ -1,6 +1,7 @@
 """From names to classes, and from configs to objects with their keys checked and sizes inferred."""
 
 from rnnlab.registry.arguments import (
+    check_arguments,
     check_keys,
     construct,
     create,
@@ -23,6 +24,7 @@ __all__ = [
     "UnknownTypeError",
     "blame",
     "build_model",
+    "check_arguments",
     "check_keys",
     "construct",
     "create",

@@ -98,8 +98,7 @@ def construct(cls: type, given: Any, path: str, /, **supplied: Any) -> Any:
     for key in given.keys() & supplied.keys():
         raise ConfigError(f"{path}.{key}: rnnlab sets this itself")
     parameters = {name: p for name, p in options(cls).items() if name not in supplied}
-    if not any(map(_takes_any_key, _constructors(cls)[-1:])):
-        check_keys(given, parameters, path)
+    check_arguments(cls, given, path, parameters)
     for name, parameter in parameters.items():
         if name in given:
             _check_value(given[name], parameter.annotation, _join(path, name))
@@ -107,6 +106,14 @@ def construct(cls: type, given: Any, path: str, /, **supplied: Any) -> Any:
             raise ConfigError(f"{_join(path, name)}: this key is required")
     with blame(path):
         return cls(**given, **supplied)
+
+
+def check_arguments(
+    cls: type, keys: Iterable[str], path: str, valid: Collection[str] | None = None
+) -> None:
+    """Refuse a key that the constructor does not take; `valid` narrows those that it does."""
+    if not any(map(_takes_any_key, _constructors(cls)[-1:])):
+        check_keys(keys, options(cls) if valid is None else valid, path)
 
 
 def check_keys(keys: Iterable[str], valid: Collection[str], path: str) -> None:

@@ -12,7 +12,16 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from rnnlab import nn
-from rnnlab.registry import COMMON_KEYS, ConfigError, Kind, is_block, options, resolve_type, suggest
+from rnnlab.registry import (
+    COMMON_KEYS,
+    ConfigError,
+    Kind,
+    check_arguments,
+    is_block,
+    options,
+    resolve_type,
+    suggest,
+)
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +123,9 @@ class Merger:
             message = "%s: type %s drops the inherited %s"
             log.warning(message, ".".join(path), spec["type"], ", ".join(dropped))
         settled = {key: value for key, value in spec.items() if key not in dropped}
+        if kind == "block":  # Now, a misspelling need not wait for Lightning and the data.
+            own = (key for key in settled if key not in ("type", *COMMON_KEYS))
+            check_arguments(cls, own, ".".join(path))
         for key, value in settled.items():
             if kind == "block" and is_block(value):
                 settled[key] = self._settle_block(value, kind, (*path, key))

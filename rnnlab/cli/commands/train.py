@@ -7,13 +7,9 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
 from rnnlab.cli.arguments import add_experiment, experiment_and_overrides
 from rnnlab.cli.outcome import show_run, show_sweep
-
-if TYPE_CHECKING:
-    from rnnlab.run.train import Result
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,18 +27,20 @@ def run(arguments: Namespace) -> int:
         from rnnlab.run.sweep.conduct import start
 
         return show_sweep(lambda: start(name, overrides))
-    return show_run(lambda: _train_once(name, overrides))
+    return _train_once(name, overrides)
 
 
-def _train_once(name: str, overrides: list[str]) -> "Result":
+def _train_once(name: str, overrides: list[str]) -> int:
     from rnnlab.registry import ConfigError
     from rnnlab.run.compose import Experiment
-    from rnnlab.run.train import train
-    from rnnlab.run.trust import remember_plugins
 
     if any(word.startswith(("search=", "search.")) and word != "search=null" for word in overrides):
         raise ConfigError("search: a search needs `train -m`")
     experiment = Experiment(name, overrides)
-    config = experiment.config()
+    config = experiment.config()  # before the imports that take seconds, so that an error is quick
+
+    from rnnlab.run.train import train
+    from rnnlab.run.trust import remember_plugins
+
     remember_plugins(config.plugins)
-    return train(config, experiment.destination("run.dir"))
+    return show_run(lambda: train(config, experiment.destination("run.dir")))
