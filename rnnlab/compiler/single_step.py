@@ -8,7 +8,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
-import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
@@ -77,8 +76,24 @@ class StepKernel:
         outputs = unflatten(self.trace.output_form, [r.unsqueeze(0) for r in results[count:]])
         return outputs, unflatten(call.forms[1], results[:count])
 
+    def run_if_bound(self, call: Call) -> tuple[Any, Any] | None:
+        return self.run(call) if self.bind(call) else None
+
     def explain(self) -> Explanation:
         return Explanation("compiled", "a single step runs as one kernel", (), self._loop.source)
+
+
+class Guard:
+    """Admits steps like that of the sequence `x`, while `module` stays as it is."""
+
+    def __init__(self, module: nn.Module, x: Tensor) -> None:
+        self._input = _kind_of(x[0])
+        self._watch = Watch(module)
+        self._places = _places(self._watch.tensors)
+
+    def admits(self, x: Any) -> bool:
+        fits = _kind_of(x) == self._input
+        return fits and self._watch.holds() and _places(self._watch.tensors) == self._places
 
 
 class Stepper:
@@ -89,25 +104,32 @@ class Stepper:
 
     def __init__(self, kernel: StepKernel, call: Call, layer: nn.Module) -> None:
         (x,) = call.sequences
-        self._input = x.shape[1:], x.dtype, True, torch.strided
+        self._guard, self._input = Guard(layer, x), _kind_of(x)
         self._binding, self._workspace = kernel.binding, kernel.binding.workspace()
-        self._watch = Watch(layer)
-        self._places = _places(self._watch.tensors)
         self._states, self._state_form = call.states, call.forms[1]
         self._outputs = first_part(kernel.trace.output_form)
 
     def advance(self, x: Any) -> Any:
         """The output for `[batch, ...]`, or None if the input or the layer is not as it was."""
-        if type(x) is not Tensor or (x.shape, x.dtype, x.is_cpu, x.layout) != self._input:
+        return unflatten(self._outputs, self._take(x)) if self._guard.admits(x) else None
+
+    def take_sequence(self, x: Any) -> Any:
+        """As `advance`, from and to `[1, batch, ...]`, for a caller that guards the layer itself."""
+        if _kind_of(x) != self._input:
             return None
-        if not self._watch.holds() or _places(self._watch.tensors) != self._places:
-            return None
+        return unflatten(self._outputs, [y.unsqueeze(0) for y in self._take(x)])
+
+    def _take(self, x: Tensor) -> list[Tensor]:
         results, count = self._binding([x, *self._states], self._workspace), len(self._states)
         self._states = results[:count]
-        return unflatten(self._outputs, results[count:])
+        return results[count:]
 
     def state(self) -> Any:
         return unflatten(self._state_form, self._states)
+
+
+def _kind_of(x: Any) -> tuple[Any, ...] | None:
+    return (x.shape, x.dtype, x.is_cpu, x.layout) if type(x) in (Tensor, nn.Parameter) else None
 
 
 def _places(weights: Sequence[Tensor]) -> list[Any]:

@@ -1,6 +1,6 @@
 """Traces one step of a recurrence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,8 @@ from rnnlab.compiler.watch import Watch, describe, without_side_effects
 class Call:
     """A step function, the module that it reads, and its arguments as flat lists of tensors."""
 
-    step: Step
+    step: Step | None
+    """Only tracing needs it."""
     sequences: list[Tensor]
     states: list[Tensor]
     constants: list[Tensor]
@@ -47,6 +48,11 @@ class Call:
             )
         return cls(step, leaves[0], leaves[1], leaves[2], forms, watch, target)
 
+    def repeated_by(self, run: Callable[["Call"], Any]) -> Callable[[Tensor, list[Tensor]], Any]:
+        """`run` on this call with another sequence and state. It holds none of this one's."""
+        forms, watch, target = self.forms, self.watch, self.target
+        return lambda x, states: run(Call(None, [x], states, [], forms, watch, target))
+
     @property
     def batch(self) -> int:
         return self.sequences[0].shape[1]
@@ -57,7 +63,7 @@ class Call:
 
     @property
     def tensors(self) -> list[Tensor]:
-        return self.arguments + self.watch.tensors
+        return [*self.sequences, *self.states, *self.constants, *self.watch.tensors]
 
     def key(self) -> tuple[Any, ...]:
         """All that a trace depends on, but for the batch size and the watch's own key."""
@@ -96,6 +102,7 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
         for position, tensor in enumerate([*groups[0], *groups[1], *groups[2], *call.watch.tensors])
     ]
     with _EscapeGuard(recorder, call.target), recorder:
+        assert call.step is not None
         output, state = call.step(*map(unflatten, call.forms, groups))
     if recorder.refusal:
         raise recorder.refusal

@@ -1,11 +1,11 @@
 """Trees of tensors as flat lists. PyTorch's own functions take a third of a small layer's call."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import is_namedtuple_instance, tree_flatten
+from torch.utils._pytree import tree_flatten
 
 Form = Hashable
 """A tree without its leaves. That of a lone tensor is None."""
@@ -17,7 +17,14 @@ def flatten(tree: Any) -> tuple[list[Any], Form]:
 
 
 def unflatten(form: Form, leaves: Iterable[Any]) -> Any:
-    return _put(form, iter(leaves))
+    return next(iter(leaves)) if form is None else _put(form, iter(leaves))
+
+
+def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
+    if isinstance(tree, Tensor):
+        return function(tree)
+    leaves, form = flatten(tree)
+    return unflatten(form, [function(x) if isinstance(x, Tensor) else x for x in leaves])
 
 
 def first_part(form: Any) -> Form:
@@ -32,7 +39,7 @@ def _take(tree: Any, leaves: list[Any]) -> Form:
         return None
     if kind is dict:
         return kind, tuple(tree), *[_take(part, leaves) for part in tree.values()]
-    if kind is tuple or is_namedtuple_instance(tree):
+    if kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
         return kind, None, *[_take(part, leaves) for part in tree]
     found, structure = tree_flatten(tree)
     leaves += found

@@ -13,19 +13,20 @@ from rnnlab.compiler import CompileError, Explanation, run_eagerly
 from rnnlab.compiler.modes import active_mode
 from rnnlab.compiler.target import Target, target_for
 from rnnlab.nn.cells.base import State
+from rnnlab.nn.cells.library import MIN_COMPILED_STEPS, is_too_short
 from rnnlab.nn.loop import Loop, restart
 from rnnlab.nn.padding import postpone
+from rnnlab.nn.repeats import Repeats
 from rnnlab.nn.state import first_tensor, select
 
 BACKENDS = ("auto", "compiled", "eager")
-
-# On fewer steps, checking the plan and packing the weights cost more than the plain loop does.
-MIN_COMPILED_STEPS = 3
 
 
 class Choice(NamedTuple):
     run: Callable[[], tuple[Any, State]]
     explain: Callable[[], Explanation]
+    kernel: tuple[Any, Callable[[Any], Any]] | None = None
+    """The compiler's `Call`, and what runs any other like it."""
 
 
 class Chooser:
@@ -35,6 +36,7 @@ class Chooser:
 
     def __init__(self) -> None:
         self._planner: Any = None
+        self.repeats = Repeats()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Chooser, ()  # A copy of a layer makes its own plans.
@@ -55,6 +57,16 @@ class Chooser:
                 return _eagerly(loop, str(error))
             name, remedy = type(loop.cell).__name__, "Use backend='auto' or backend='eager'."
             raise CompileError(f"Cannot fuse {name}: {error}. {remedy}") from None
+
+    def run(self, layer: Any, loop: Loop) -> tuple[Any, State]:
+        """Runs the loop of a `Recurrent`, and remembers the way if `repeats` can take it."""
+        choice, x = self.choose(layer.backend, loop), loop.sequences["x"]
+        plain = len(loop.sequences) == 1 and type(x) is Tensor and "seed" not in loop.constants
+        if choice.kernel is not None and plain:
+            call, run = choice.kernel
+            if not (call.target.is_gpu or call.target.narrow):
+                self.repeats.remember(layer, x, loop.state, call.watch, call.repeated_by(run))
+        return choice.run()
 
     def stepper(self, loop: Loop, layer: nn.Module) -> Any:
         """A `Stepper` that starts from the loop's state and lasts while `layer` is unchanged."""
@@ -84,7 +96,7 @@ class Chooser:
         single = steps == 1 and "mask" not in loop.sequences and not torch.is_grad_enabled()
         single = single and not (target.is_gpu or target.narrow)
         if single and (step := self.planner.step_kernel(call := self._call(loop, target))):
-            return Choice(partial(step.run, call), step.explain)
+            return Choice(partial(step.run, call), step.explain, (call, step.run_if_bound))
         # Under autocast, a library's kernel would keep the state in 16 bits.
         plain = plain and not target.narrow and "cudnn" in (target.ways or ["cudnn"])
         if plain and "states" not in loop.constants and (kernel := loop.cell.library_kernel(x)):
@@ -96,7 +108,7 @@ class Chooser:
             on_cpu = "PyTorch's own kernel is faster at this size"
             reason = "cuDNN has a kernel for this cell" if target.is_gpu else on_cpu
             return Choice(run_library, partial(Explanation, "library", reason))
-        if steps < MIN_COMPILED_STEPS:
+        if is_too_short(first_tensor(x)):
             return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")
         return None
 
@@ -124,7 +136,8 @@ class Chooser:
         # A plan runs without autocast, which a loop in PyTorch would miss.
         if plan.obstacles and (strict or target.narrow):
             raise CompileError("; ".join(plan.obstacles.values()))
-        return Choice(partial(plan.run, call, None, loop.recompute), plan.explain)
+        run = partial(plan.run, recompute=loop.recompute)
+        return Choice(partial(run, call), plan.explain, (call, run))
 
 
 def _eagerly(loop: Loop, reason: str) -> Choice:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from rnnlab.compiler.trees import map_tensors
 from rnnlab.nn.cells.base import State, check_sizes
 
 
@@ -47,41 +47,61 @@ def beam_search(
     [[[1]], [[2]]]
     """
     check_sizes(beam_size=beam_size)
-    rows = torch.arange(len(limits), device=limits.device)[:, None]
+    rows = torch.arange(len(limits), device=limits.device)
     state, memory = _pick((state, memory), rows.repeat_interleave(beam_size))
+    firsts, barred = rows[:, None] * beam_size, rows.new_tensor(list(banned))
     # All of these are [batch, beam], best first. At the start, only one place is taken.
     tokens = rows.new_full((len(rows), beam_size), start)
     totals = torch.full_like(tokens, -math.inf, dtype=torch.float32)
     totals[:, 0] = 0
     lengths, done, cut_short = torch.zeros_like(tokens), totals.isinf(), totals.isnan()
-    history = tokens.new_empty(*tokens.shape, 0)
-    # Without a penalty a rank can only fall, so nothing overtakes a finished leader.
-    while not (done if length_penalty else done[:, 0]).all():
+    history: list[tuple[Tensor, Tensor]] = []
+    shortest = min(limits.tolist(), default=0)
+    while True:
+        flags = done.flatten().tolist()
+        # Without a penalty a rank can only fall, so nothing overtakes a finished leader.
+        if all(flags if length_penalty else flags[::beam_size]):
+            break
         logits, state = step(tokens.flatten(), state, memory)
         log_probs = logits.log_softmax(dim=1, dtype=torch.promote_types(logits.dtype, totals.dtype))
         log_probs = log_probs.view(*tokens.shape, -1)
-        log_probs[..., list(banned)] = -math.inf
-        at_limit = (history.shape[2] >= limits)[:, None] & ~done
-        cut_short |= at_limit & (log_probs.argmax(dim=2) != end)
-        ending = log_probs[..., end].where(~done, 0)
-        log_probs.masked_fill_((done | at_limit)[..., None], -math.inf)[..., end] = ending
-
+        if len(banned):
+            log_probs.index_fill_(2, barred, -math.inf)
         # Each sequence's best few first: rounding in the sum then cannot make a tie among them.
-        log_probs, choices = log_probs.topk(min(beam_size, log_probs.shape[2]), dim=2)
+        gains, choices = log_probs.topk(min(beam_size, log_probs.shape[2]), dim=2)
+        if len(history) >= shortest or any(flags):
+            at_limit = (len(history) >= limits)[:, None] & ~done
+            cut_short = cut_short | (at_limit & (choices[..., 0] != end))
+            ends = (done | at_limit)[..., None]
+            only_end = torch.full_like(gains, -math.inf)
+            only_end[..., 0] = log_probs[..., end].masked_fill(done, 0)
+            gains, choices = only_end.where(ends, gains), choices.masked_fill(ends, end)
         lengths = lengths + ~done
-        candidates = totals[..., None] + log_probs
-        ranks = candidates / lengths.clamp_min(1)[..., None] ** length_penalty
-        best = ranks.flatten(1).argsort(dim=1, descending=True, stable=True)[:, :beam_size]
-        parents = best // choices.shape[2]
-        tokens, totals = choices.flatten(1)[rows, best], candidates.flatten(1)[rows, best]
-        lengths, cut_short = lengths[rows, parents], cut_short[rows, parents]
-        done = (tokens == end) | ~totals.isfinite()
-        history = torch.cat([history[rows, parents], tokens[..., None]], dim=2)
+        candidates, parents = totals[..., None] + gains, firsts
         if beam_size > 1:
-            state = _pick(state, (rows * beam_size + parents).flatten())
-    found = zip(history[:, 0].tolist(), lengths[:, 0].tolist(), strict=True)
+            ranks = candidates
+            if length_penalty:
+                ranks = candidates / lengths.clamp_min(1)[..., None] ** length_penalty
+            best = ranks.flatten(1).argsort(dim=1, descending=True, stable=True)[:, :beam_size]
+            candidates, choices = (x.flatten(1).gather(1, best) for x in (candidates, choices))
+            parents = firsts + best // gains.shape[2]
+            lengths, cut_short = lengths.take(parents), cut_short.take(parents)
+            state = _pick(state, parents.flatten())
+        tokens, totals = choices.flatten(1), candidates.flatten(1)
+        done = (tokens == end) | ~(totals > -math.inf)
+        history.append((tokens, parents))
+    found = zip(_leaders(history, firsts), lengths[:, 0].tolist(), strict=True)
     return Decoded([row[: length - 1] for row, length in found], totals[:, 0], cut_short[:, 0])
 
 
+def _leaders(history: list[tuple[Tensor, Tensor]], places: Tensor) -> list[list[int]]:
+    """The sequences that end in `places`, from each step's tokens and the places before them."""
+    steps = [places[:, :0]]
+    for tokens, parents in reversed(history):
+        steps.append(tokens.take(places))
+        places = parents.take(places)
+    return torch.cat(steps[::-1], dim=1).tolist()
+
+
 def _pick(tree: Any, rows: Tensor) -> Any:
-    return tree_map_only(Tensor, lambda leaf: leaf[rows], tree)
+    return map_tensors(lambda leaf: leaf.index_select(0, rows), tree)

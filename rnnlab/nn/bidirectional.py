@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.utils._pytree import tree_map
 
+from rnnlab.compiler.trees import map_tensors
 from rnnlab.nn.cells.base import State
 from rnnlab.nn.padding import Lengths, checked_flags, pack_like, swap_axes
 from rnnlab.nn.parts import holds_recurrence, is_batch_first, run_layer
@@ -75,14 +76,15 @@ class Bidirectional(nn.Module):
         ahead, first = run_layer(self.forward_layer, x, state=before[0], **layout(flags))
 
         def flip(tree: Any) -> Any:
-            return tree_map(lambda leaf: leaf.flip(int(batch_first)), tree)
+            return map_tensors(lambda leaf: leaf.flip(int(batch_first)), tree)
 
         if "reset" in flags:  # A sequence that starts at one step ends at the step before.
             flags["reset"] = torch.cat([flags["reset"][1:], torch.zeros_like(flags["reset"][:1])])
         with rearranged(lambda term: term.flip(0)):
             backwards = flip(layout(flags))
             behind, last = run_layer(self.backward_layer, flip(x), state=before[1], **backwards)
-        y = tree_map(self._merged, ahead, flip(behind))
+        both = ahead, flip(behind)
+        y = self._merged(*both) if isinstance(ahead, Tensor) else tree_map(self._merged, *both)
         if isinstance(packed, PackedSequence):
             y = pack_like(layout(y), packed)
         return y, (first, last)

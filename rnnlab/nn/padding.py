@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from rnnlab.compiler.trees import map_tensors
 from rnnlab.nn.state import moved
 
 Lengths = Tensor | Sequence[int]
@@ -18,7 +19,7 @@ def mask_from_lengths(lengths: Lengths, steps: int) -> Tensor:
     lengths = lengths if isinstance(lengths, Tensor) else torch.as_tensor(lengths, device="cpu")
     if lengths.dim() != 1 or lengths.is_floating_point() or lengths.dtype == torch.bool:
         raise ValueError(f"lengths must hold a whole number for each row, got {lengths}")
-    for length in lengths.tolist():
+    for length in (min(given), max(given)) if (given := lengths.tolist()) else ():
         if not 0 <= length <= steps:
             raise ValueError(f"A length must lie between 0 and {steps}, got {length}")
     return torch.arange(steps, device=lengths.device)[:, None] < lengths
@@ -58,7 +59,7 @@ def zero_rows(x: Any) -> Tensor:
 
 def swap_axes(tree: Any) -> Any:
     """Between time first and batch first."""
-    return tree_map_only(Tensor, lambda leaf: leaf.transpose(0, 1), tree)
+    return map_tensors(lambda leaf: leaf.transpose(0, 1), tree)
 
 
 def pack_like(y: Any, packed: PackedSequence) -> Any:

@@ -104,9 +104,15 @@ class Recurrent(nn.Module):
         if torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag:
             # `torch.compile` would unroll the loop, and compile again for every length.
             return torch.compiler.disable(Recurrent.forward)(self, x, state, mask, reset, lengths)
-        loop = self.loop(x, state, mask, reset, lengths)
-        old_steps = 0 if scope.stream is None else scope.stream.old_steps(loop.sequences["x"])
-        (y, terms), state = self._run_cut(loop, old_steps) if old_steps else self._run(loop)
+        result, stream = None, scope.stream
+        unpadded = mask is None and reset is None and lengths is None and not self.mask_zero
+        if unpadded and stream is None and type(x) is Tensor and x.dim() > 1:
+            result = self._chooser.repeats.run(self, swap_axes(x) if self.batch_first else x, state)
+        if result is None:
+            loop = self.loop(x, state, mask, reset, lengths)
+            old_steps = 0 if stream is None else stream.old_steps(loop.sequences["x"])
+            result = self._run_cut(loop, old_steps) if old_steps else self._run(loop)
+        (y, terms), state = result
         report(terms)
         if isinstance(x, PackedSequence):
             return pack_like(y, x), state
@@ -138,7 +144,7 @@ class Recurrent(nn.Module):
             padding, real = zero_rows(x), sequences.get("mask", True)
             sequences.update(clear=padding & real, mask=~padding & real)
 
-        initial = self._start(like)
+        initial = self.start(like)
         constants: dict[str, Any] = {"initial": initial} if reset is not None else {}
         if self.return_states:
             constants["states"] = ()
@@ -157,11 +163,12 @@ class Recurrent(nn.Module):
             loop = self.loop(x, state)
             return None if loop.constants.keys() - {"states"} else self._chooser.stepper(loop, self)
 
-    def _start(self, x: Tensor) -> State:
+    def start(self, x: Tensor) -> State:
+        """The initial state for `[time, batch, ...]`, on its device."""
         return suit(self.initial_state(x.shape[1]), x)
 
     def _run(self, loop: Loop) -> tuple[Any, State]:
-        return self._chooser.choose(self._backend, loop).run()
+        return self._chooser.run(self, loop)
 
     def _run_cut(self, loop: Loop, old_steps: int) -> tuple[Any, State]:
         """Runs the first steps with no gradient, and the rest from the state that they reach."""

@@ -45,9 +45,10 @@ class Sequential(Container):
         lengths: Lengths | None = None,
     ) -> tuple[Any, dict[str, State]]:
         """The output of the first `count` layers, and their states."""
-        layers = list(self.layers.named())[:count]
+        layers = self.layers.named()[:count]
+        recurrent = [name for name, layer in layers if holds_recurrence(layer)]
         padding = {"mask": mask, "reset": reset, "lengths": lengths}
-        before = states_by_name(state, (name for name, layer in layers if holds_recurrence(layer)))
+        before = states_by_name(state, recurrent)
         after, nonzero = {}, None
         with self.in_own_layout():
             for name, layer in layers:
@@ -56,9 +57,10 @@ class Sequential(Container):
                 last = getattr(layer, "changes_steps", False)
                 if last and nonzero is not None:
                     padding["mask"] = nonzero if mask is None else nonzero & mask
-                x, layer_state = run_layer(layer, x, state=before.get(name), **padding)
-                if holds_recurrence(layer):
-                    after[name] = layer_state
+                if name in recurrent:
+                    x, after[name] = run_layer(layer, x, state=before.get(name), **padding)
+                else:
+                    x = layer(x)
                 if last:  # The padding was that of the steps before this layer.
                     padding, mask, nonzero = {}, None, None
         return x, after

@@ -18,6 +18,7 @@ from rnnlab.nn.recurrent import Recurrent
 from rnnlab.nn.replay import RepeatableCall, StreamCall
 from rnnlab.nn.scope import scope
 from rnnlab.nn.state import conform, first_tensor, select
+from rnnlab.nn.stepping import stepper_for
 from rnnlab.nn.tape import Tape, report
 from rnnlab.nn.window import Chunk, Entry, Window
 
@@ -117,8 +118,8 @@ class Stateful(nn.Module):
         else:
             x = tree_map_only(Tensor, lambda t: t.unsqueeze(axis), x)
         y = self._advance(x, mask, reset, None, afresh=False, batch_first=bool(axis))
-        if plain and type(self.module) is Recurrent:
-            self._stream.stepper = self.module.stepper(x, self._stream.state)
+        if plain:
+            self._stream.stepper = stepper_for(self.module, x, self._stream.state)
         return tree_map_only(Tensor, lambda t: t.squeeze(axis) if t.dim() > axis else t, y)
 
     def forget(self, rows: Tensor | Sequence[int] | None = None) -> None:

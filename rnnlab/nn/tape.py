@@ -1,7 +1,7 @@
 """The terms that layers add to a loss: log-probabilities of samples, and penalties."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -74,12 +74,13 @@ def report(terms: Terms) -> None:
         getattr(scope.tape, kind).extend(tensors)
 
 
-@contextmanager
-def rearranged(change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def rearranged(change: Callable[[Tensor], Tensor]) -> AbstractContextManager[None]:
     """For a layer that shows its parts the steps in another shape: `change` puts terms back."""
-    if scope.tape is None:
-        yield
-        return
+    return nullcontext() if scope.tape is None else _rearranged(change)
+
+
+@contextmanager
+def _rearranged(change: Callable[[Tensor], Tensor]) -> Iterator[None]:
     with Tape() as inner, scoped(batch_first=False):
         yield
     report(inner.terms(change))

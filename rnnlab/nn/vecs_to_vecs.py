@@ -81,7 +81,7 @@ class VecsToVecs(nn.Module):
                     f"The module must return a row for each of its {outer * inner} input rows, "
                     f"got the shape {list(rows.shape)}"
                 )
-            y = rows.unflatten(0, (outer, inner))
+            y = torch.unflatten(rows, 0, (outer, inner))
             if batch_major != (self.output_format == "bnf"):
                 y = y.transpose(0, 1)
             y = y.contiguous()
@@ -93,7 +93,7 @@ class VecsToVecs(nn.Module):
 
         with rearranged(by_step):
             results = self.module(*(value.flatten(0, 1) for value in inputs))
-        return tree_map(restore, results)
+        return restore(results) if isinstance(results, Tensor) else tree_map(restore, results)
 
     def _time_major(self, x: Steps, first: bool) -> Tensor | SparseRows:
         """`x` as `[n, b, ...]`. Only the first input can be flattened; others may be targets."""

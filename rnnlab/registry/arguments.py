@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from inspect import Parameter
 from pathlib import Path
 from types import NoneType, UnionType
@@ -60,6 +61,7 @@ def take_served(spec: dict[str, Any], holder: type) -> Any:
     return construct(holder, {key: spec.pop(key) for key in keys & spec.keys()}, "data")
 
 
+@cache
 def _arguments(cls: type) -> dict[str, Parameter]:
     """The named arguments of a constructor, with those that `**kwargs` hands on to a base."""
     found: dict[str, Parameter] = {}
@@ -140,6 +142,7 @@ def _constructors(cls: type) -> list[Any]:
     return chain
 
 
+@cache
 def _takes_any_key(constructor: Any) -> bool:
     parameters = inspect.signature(constructor).parameters.values()
     return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)

@@ -18,6 +18,7 @@ from rnnlab.compiler.modes import has_hooks
 from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.nn.output_layer import linear_losses, output_layer
+from rnnlab.nn.stepping import stepper_for
 from rnnlab.registry import ConfigError, Sizes
 from rnnlab.tasks.losses import step_losses
 from rnnlab.tasks.ratio import Ratio
@@ -80,8 +81,7 @@ class LanguageModel(ScoredTask):
         return losses.sum(dim=0), (batch.targets != PADDING).sum()
 
     def _losses(self, batch: Window, state: Any) -> tuple[Float[Tensor, "time batch"], Any]:
-        is_plain = getattr(self.forward, "__func__", None) is LanguageModel.forward
-        head = output_layer(self.model) if is_plain and not has_hooks(self) else None
+        head = output_layer(self.model) if self._is_plain() else None
         if head is None:
             logits, state = self(batch.inputs, state)
             return step_losses(logits, batch.targets), state
@@ -120,13 +120,27 @@ class LanguageModel(ScoredTask):
         if unknown := int((tokens[1:] == self.vocabulary.unknown).sum()):
             log.warning("%d of the prompt's tokens are not in the vocabulary", unknown)
         generator = torch.Generator().manual_seed(seed)  # training's random numbers stay untouched
-        state, generated = None, []
-        for _ in range(length):
-            for chunk in tokens.to(self.device).split(_PROMPT_CHUNK):
-                logits, state = self(chunk[:, None], state)
-            tokens = self._draw(logits[-1, 0], temperature, generator)
-            generated.append(int(tokens))
+        chances = 1 - torch.rand(length, dtype=torch.float64, generator=generator, device="cpu")
+        barred = chances.new_zeros(len(self.vocabulary))
+        barred[self.vocabulary.unknown] = -math.inf  # it stands for no text in particular
+        inputs, state, stepper, generated = tokens.to(self.device)[:, None], None, None, []
+        for chance in chances.tolist():
+            logits = None if stepper is None else stepper.advance(inputs[0])
+            if logits is None:
+                state = state if stepper is None else stepper.state()
+                for chunk in inputs.split(_PROMPT_CHUNK):
+                    steps, state = self(chunk, state)
+                logits, stepper = steps[-1], None
+                if not generated and self._is_plain():
+                    stepper = stepper_for(self.model, inputs[:1], state)
+            generated.append(_draw(logits[0], barred, temperature, chance))
+            inputs = inputs.new_full((1, 1), generated[-1])
         return self.vocabulary.extend(prompt, generated)
+
+    def _is_plain(self) -> bool:
+        """Whether a call of the task is a call of its model, and no more."""
+        forward = getattr(self.forward, "__func__", None)
+        return forward is LanguageModel.forward and not has_hooks(self)
 
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
         yield self.generate(read_text(path, self.encoding), seed=seed)
@@ -134,13 +148,17 @@ class LanguageModel(ScoredTask):
     def sample(self, seed: int) -> str:
         return self.generate(seed=seed)
 
-    def _draw(self, logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
-        logits = logits.to("cpu", torch.float64, copy=True)
-        logits[self.vocabulary.unknown] = -math.inf  # it stands for no text in particular
-        if temperature == 0:
-            return logits.argmax(dim=0, keepdim=True)
-        probabilities = ((logits - logits.max()) / temperature).softmax(dim=0)
-        return torch.multinomial(probabilities, 1, generator=generator)
+
+def _draw(logits: Tensor, barred: Tensor, temperature: float, chance: float) -> int:
+    """The token at which the probabilities add up to `chance`, which lies in (0, 1]."""
+    # In float64, no temperature is so low that the quotient overflows.
+    scaled = torch.add(barred, logits.cpu(), alpha=1 / max(temperature, 1e-200))
+    if temperature == 0:
+        return int(scaled.argmax())
+    totals = scaled.softmax(dim=0).cumsum(dim=0).numpy()
+    if math.isnan(totals[-1]):
+        raise ValueError("The model's logits are not finite")
+    return int(totals.searchsorted(chance * totals[-1]))
 
 
 def _tie_weights(model: Module, vocabulary_size: int) -> None:

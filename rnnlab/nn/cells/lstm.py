@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, optionally
-from rnnlab.nn.cells.library import cudnn_is_faster, run_library, suits_library
+from rnnlab.nn.cells.library import cudnn_is_faster, is_too_short, run_library, suits_library
 
 # From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width. On AMD's processors
-# with AVX-512 it does at any width. It needs a few steps to repay the packing of the weights.
+# with AVX-512 it does at any width.
 MAX_COMPILED_WIDTH = 128
-MIN_COMPILED_STEPS = 3
 
 
 class LSTMState(NamedTuple):
@@ -86,11 +85,11 @@ class LSTMCell(ClassicCell):
         options = self._modules or self.forget_bias or self.projection_size
         if options or self.peephole is not None or not self.runs_only(LSTMCell.forward):
             return None
-        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster(len(x))
+        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster(x)
         return self._run_torch_lstm if on_cpu or cudnn_is_faster(self, x) else None
 
-    def _compiles_faster(self, steps: int) -> bool:
-        if steps < MIN_COMPILED_STEPS:
+    def _compiles_faster(self, x: Tensor) -> bool:
+        if is_too_short(x):
             return False
         if self.hidden_size <= MAX_COMPILED_WIDTH:
             return True
