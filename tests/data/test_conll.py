@@ -72,7 +72,7 @@ def label_of(data, word):
         ("\n\n" + CLEAN.replace("\n\n", "\n\n\n\n").rstrip(), {}),
         ("-DOCSTART- -X- O\n\n" + CLEAN.replace("\n\n", "\n-DOCSTART-\n"), {}),
         (CLEAN.replace("é", "e\u0301"), {}),
-        (gzip.compress(CLEAN.encode()), {"name": "my file=é.txt.gz"}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {"name": "my file=é.txt.gz"}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         ("word pos label\n" + CLEAN, {"header": True}),
         ("A title\n\n" + CLEAN, {"header": True}),

@@ -27,7 +27,7 @@ FORMS = {
     "plain.txt": (TSV, {}),
     "windows = é.txt": ("\ufeff" + TSV.replace("\n", "\r\n").rstrip(), {}),
     "blank.txt": ("\n" + TSV.replace("\n", "\t\n\t\t\n \n"), {}),
-    "packed.tsv.gz": (gzip.compress(TSV.encode()), {}),
+    "packed.tsv.gz": (gzip.compress(TSV.encode(), mtime=0), {}),
     "legacy.txt": (TSV.encode("cp1252"), {"encoding": "cp1252"}),
     "decomposed.txt": (TSV.replace("é", "e\u0301"), {}),
     "header.tsv": ("My pairs\nTarget\tid\tSource\n" + joined("{1}\t7\t{0}"), {}),

@@ -76,7 +76,7 @@ SAVED_AS = {
     "cr.txt": CLEAN.replace("\n", "\r").encode(),
     "spaced.txt": f"# a comment\n\n {CLEAN}".replace("\n", " \t\n\n").encode(),
     "unended.txt": CLEAN.rstrip().encode(),
-    "rows.gz": gzip.compress(CLEAN.encode()),
+    "rows.gz": gzip.compress(CLEAN.encode(), mtime=0),
     "rows.bz2": bz2.compress(CLEAN.encode()),
     "rows.xz": lzma.compress(CLEAN.encode()),
 }

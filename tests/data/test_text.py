@@ -41,7 +41,11 @@ def public_data():
         ("bom.txt", TEXT.encode("utf-8-sig"), "utf-8"),
         ("crlf.txt", TEXT.replace("\n", "\r\n").encode(), "utf-8"),
         ("cr.txt", TEXT.replace("\n", "\r").encode(), "utf-8"),
-        ("all.TXT.GZ", gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-8-sig")), "utf-8"),
+        (
+            "all.TXT.GZ",
+            gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-8-sig"), mtime=0),
+            "utf-8",
+        ),
         ("decomposed.txt", TEXT.replace("è", "e\u0300").encode(), "utf-8"),
         ("legacy.txt", TEXT.encode("cp1252"), "cp1252"),
         ("wide.txt", TEXT.encode("utf-16"), "utf-16"),
