@@ -1,6 +1,9 @@
 """Compares a back end with the plain loop on outputs, final states and every gradient."""
 
+import os
+
 import torch
+from routes import small_blocks, whole_products
 from torch.utils._pytree import tree_leaves, tree_map, tree_structure
 
 from rnnlab import nn
@@ -66,15 +69,20 @@ def observe(layer, x, state=None, **options):
 
 
 def assert_agrees(layer, x, state=None, runs=None, **options):
-    """`layer` equals its plain loop. `runs` is the way that `explain` must report."""
+    """`layer` equals its plain loop by every route. `runs` is what `explain` must report."""
     layer = layer if isinstance(layer, nn.Recurrent) else nn.Recurrent(layer, "compiled")
     if runs:
         explanation = layer.explain(x, state, **options)
         assert explanation.backend == runs, explanation
     actual = observe(layer, x, state, **options)
+    others = []
+    for route in () if "RNNLAB_GPU_WAYS" in os.environ else (whole_products, small_blocks):
+        with route():
+            others.append(observe(layer, x, state, **options))
     with plain_loops(layer):
         expected = observe(layer, x, state, **options)
     assert tree_structure(actual) == tree_structure(expected)
     dtype = next(r.dtype for r in tree_leaves(expected["results"]) if r.is_floating_point())
-    torch.testing.assert_close(actual, expected, **TOLERANCES.get(dtype, {}))
+    for each in (actual, *others):
+        torch.testing.assert_close(each, expected, **TOLERANCES.get(dtype, {}))
     return actual["results"]

@@ -18,9 +18,7 @@ def run_eagerly(step: Step, sequences: Any, state: Any, constants: Any) -> tuple
     outputs = []
     # Steps are made contiguous, as in a trace, since dropout fills its mask in the order of memory.
     for inputs in zip(*(leaf.unbind() for leaf in leaves), strict=True):
-        output, state = step(
-            unflatten(form, [x.contiguous() for x in inputs]), state, constants
-        )
+        output, state = step(unflatten(form, [x.contiguous() for x in inputs]), state, constants)
         outputs.append(output)
     return tree_map(_stack, *outputs), state
 

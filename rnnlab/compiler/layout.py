@@ -18,7 +18,7 @@ from rnnlab.kernels.memory import empty_large
 
 # A thread takes this many rows through all steps together: enough to share each read of a weight,
 # few enough for their gates to stay in the L2 cache.
-MAX_ROWS = 48
+MAX_ROWS = 64
 
 
 def _parts_for(batch: int, threads: int) -> int:

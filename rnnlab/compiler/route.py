@@ -37,10 +37,11 @@ class Route:
         weights = {product.all_input_nodes[1] for product in self._products}
         narrow = weights if takes_narrow_products(trace.target) else ()
         self._narrow_weights = [w for w in narrow if spec(w).dtype == torch.float32]
-        self._in_kernels = {node for loop in self.kernels for node in loop.nodes}
+        # These take a product in 16 bits.
+        self._in_kernels = {n for loop in self.kernels if loop not in blocked for n in loop.nodes}
         # Without products, a loop has nothing transient for spans to save.
         multiplies = not blocked and any(map(self._is_weight_product, trace.operations()))
-        self._row_bytes = multiplies and sum(kernel.row_bytes for kernel in self.kernels.values())
+        self._row_bytes = multiplies * sum(kernel.row_bytes for kernel in self.kernels.values())
 
         last_use = {node: stage for stage in self._stages for node in _reads(stage, blocked)}
         spent = [
@@ -60,13 +61,14 @@ class Route:
         return node.target is torch.ops.aten.mm.default and node.args[1] not in self.varying
 
     def run(self, call: Call, mask: Tensor | None, recompute: bool | None) -> tuple[Any, Any]:
-        values = run_nodes(self._once.nodes, input_values(self.trace, call.tensors))
+        values: dict[Any, Any] = input_values(self.trace, call.tensors)
+        run_nodes(self._once.nodes, values)
         for weight in self._narrow_weights:
             values[weight, call.target.narrow] = values[weight].to(call.target.narrow)
         states = {state: values[state] for state in self.trace.states}
         steps, batch = call.sequences[0].shape[:2]
-        lengths = self._row_bytes and divide(steps, batch, self._row_bytes, call.target, mask)
-        if not lengths or len(lengths) == 1:
+        lengths = divide(steps, batch, self._row_bytes, call.target, mask)
+        if len(lengths) == 1:
             outputs = self._run_span(steps, batch, mask, values, states, recompute, copy=True)
         else:
             wholes = [Joined(steps) for _ in self._outputs]
@@ -156,11 +158,7 @@ class Route:
             product = multiply_steps(
                 sequence, values.get((sources[1], self.trace.target.narrow), weight)
             )
-            return (
-                product
-                if self._in_kernels.issuperset(node.users) and not self.blocked
-                else product.to(weight.dtype)
-            )
+            return product if self._in_kernels.issuperset(node.users) else product.to(weight.dtype)
         moved = self.per_row if isinstance(layout, PackedLayout) else ()
         mapped = [source for source in sources if source in self.varying or source in moved]
 

@@ -114,7 +114,7 @@ class Stepper:
         return unflatten(self._outputs, self._take(x)) if self._guard.admits(x) else None
 
     def take_sequence(self, x: Any) -> Any:
-        """As `advance`, from and to `[1, batch, ...]`, for a caller that guards the layer itself."""
+        """As `advance`, from and to `[1, batch, ...]`, for a caller that guards the layer."""
         if _kind_of(x) != self._input:
             return None
         return unflatten(self._outputs, [y.unsqueeze(0) for y in self._take(x)])

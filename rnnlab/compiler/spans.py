@@ -25,6 +25,8 @@ def divide(
     steps: int, batch: int, row_bytes: int, target: Target, mask: Tensor | None
 ) -> list[int]:
     """The length of each span. With a mask, spans have about equally many real steps, and some."""
+    if not row_bytes:
+        return [steps]
     rows = steps * batch if mask is None else int(mask.sum())
     most = MAX_GPU_SPANS if target.is_gpu else MAX_CPU_SPANS
     count = min(

@@ -32,7 +32,7 @@ def first_part(form: Any) -> Form:
     return form[2]
 
 
-def _take(tree: Any, leaves: list[Any]) -> Form:
+def _take(tree: Any, leaves: list[Any]) -> Any:
     kind = type(tree)
     if kind is Tensor:
         leaves.append(tree)

@@ -17,7 +17,7 @@ def empty_large(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None 
     time in page faults than in sums.
     """
     table = like.new_empty(shape, dtype=dtype)
-    if sys.platform == "linux" and table.nbytes >= 2 * _HUGE_PAGE and _is_host_memory(table):
+    if table.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux" and _is_host_memory(table):
         start = table.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
         length = table.data_ptr() + table.nbytes - start
         ctypes.pythonapi.madvise(

@@ -58,16 +58,6 @@ class Chooser:
             name, remedy = type(loop.cell).__name__, "Use backend='auto' or backend='eager'."
             raise CompileError(f"Cannot fuse {name}: {error}. {remedy}") from None
 
-    def run(self, layer: Any, loop: Loop) -> tuple[Any, State]:
-        """Runs the loop of a `Recurrent`, and remembers the way if `repeats` can take it."""
-        choice, x = self.choose(layer.backend, loop), loop.sequences["x"]
-        plain = len(loop.sequences) == 1 and type(x) is Tensor and "seed" not in loop.constants
-        if choice.kernel is not None and plain:
-            call, run = choice.kernel
-            if not (call.target.is_gpu or call.target.narrow):
-                self.repeats.remember(layer, x, loop.state, call.watch, call.repeated_by(run))
-        return choice.run()
-
     def stepper(self, loop: Loop, layer: nn.Module) -> Any:
         """A `Stepper` that starts from the loop's state and lasts while `layer` is unchanged."""
         with suppress(CompileError):

@@ -30,6 +30,8 @@ def output_layer(model: nn.Module) -> nn.Linear | None:
         return None
     if any(map(has_hooks, path)) or type(head.weight) is not nn.Parameter or not head.weight.is_cpu:
         return None
+    if head.bias is not None and head.bias.shape != head.weight.shape[:1]:
+        return None
     # `backend=eager` asks for PyTorch's own operations throughout.
     if all(part.backend == "eager" for part in model.modules() if isinstance(part, Recurrent)):
         return None

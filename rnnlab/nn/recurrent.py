@@ -144,7 +144,7 @@ class Recurrent(nn.Module):
             padding, real = zero_rows(x), sequences.get("mask", True)
             sequences.update(clear=padding & real, mask=~padding & real)
 
-        initial = self.start(like)
+        initial = self._start(like)
         constants: dict[str, Any] = {"initial": initial} if reset is not None else {}
         if self.return_states:
             constants["states"] = ()
@@ -163,12 +163,14 @@ class Recurrent(nn.Module):
             loop = self.loop(x, state)
             return None if loop.constants.keys() - {"states"} else self._chooser.stepper(loop, self)
 
-    def start(self, x: Tensor) -> State:
-        """The initial state for `[time, batch, ...]`, on its device."""
+    def _start(self, x: Tensor) -> State:
         return suit(self.initial_state(x.shape[1]), x)
 
     def _run(self, loop: Loop) -> tuple[Any, State]:
-        return self._chooser.run(self, loop)
+        choice = self._chooser.choose(self._backend, loop)
+        if choice.kernel is not None and type(self) is Recurrent:  # A subclass may make any loop.
+            self._chooser.repeats.remember(self, loop, *choice.kernel)
+        return choice.run()
 
     def _run_cut(self, loop: Loop, old_steps: int) -> tuple[Any, State]:
         """Runs the first steps with no gradient, and the rest from the state that they reach."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from rnnlab.compiler.modes import active_mode
 from rnnlab.compiler.trees import flatten
 from rnnlab.nn.cells.base import State
+from rnnlab.nn.loop import Loop
 from rnnlab.nn.scope import scope
 
 MAX_REMEMBERED = 256
@@ -21,7 +22,7 @@ Again = Callable[[Tensor, list[Tensor]], tuple[Any, State] | None]
 
 
 class Repeats:
-    """For calls with one tensor and a whole state: no padding, no stream, nothing drawn once."""
+    """For a `Recurrent`'s calls on the CPU with one tensor: no padding, nothing drawn once."""
 
     def __init__(self) -> None:
         self._watch: Any = None
@@ -34,16 +35,21 @@ class Repeats:
         if not self._watch.holds():
             self._known.clear()
             return None
-        states, signature = _signature(layer, x, layer.start(x) if state is None else state)
+        states, signature = _signature(layer, x, layer._start(x) if state is None else state)
         again = self._known.get(signature)
         return None if again is None else again(x, states)
 
-    def remember(self, layer: Any, x: Tensor, state: State, watch: Any, again: Again) -> None:
+    def remember(self, layer: Any, loop: Loop, call: Any, run: Callable[[Any], Any]) -> None:
+        """`call` is the compiler's for `loop`, and `run` takes any like it."""
+        x, watch = loop.sequences["x"], call.watch
+        plain = len(loop.sequences) == 1 and type(x) is Tensor and "seed" not in loop.constants
+        if not plain or call.target.is_gpu or call.target.narrow:
+            return
         if watch is not self._watch or len(self._known) >= MAX_REMEMBERED:
             self._known.clear()
             self._watch, self._may_remember = watch, not _draws_its_start(layer, x)
         if self._may_remember:
-            self._known[_signature(layer, x, state)[1]] = again
+            self._known[_signature(layer, x, loop.state)[1]] = call.repeated_by(run)
 
 
 def _signature(layer: Any, x: Tensor, state: State) -> tuple[list[Any], Any]:
@@ -62,5 +68,5 @@ def _draws_its_start(layer: Any, x: Tensor) -> bool:
     """Then every call must draw it once, even one that is given a state, as the plain loop does."""
     with torch.random.fork_rng(devices=[]):
         before = torch.get_rng_state()
-        layer.start(x)
+        layer._start(x)
         return not torch.equal(before, torch.get_rng_state())

@@ -51,10 +51,15 @@ class _Chain:
     def advance(self, x: Any) -> Any:
         if not self._guard.admits(x):
             return None
-        with torch.no_grad():
-            x = x.unsqueeze(0)
-            for call in self._calls:
-                x = call(x)
+        before, x = self.state(), x.unsqueeze(0)
+        try:
+            with torch.no_grad():
+                for call in self._calls:
+                    x = call(x)
+        except BaseException:  # A step that fails is not taken, by any layer.
+            for name, layer in self._held.items():
+                layer.start_from(before[name])
+            raise
         return map_tensors(lambda y: y.squeeze(0), x)
 
     def state(self) -> State:
@@ -65,7 +70,11 @@ class _Held:
     """A recurrent layer with its state. Its first step shows what a kernel must take."""
 
     def __init__(self, layer: Recurrent, state: State) -> None:
-        self._layer, self._state, self._is_new = layer, state, True
+        self._layer = layer
+        self.start_from(state)
+
+    def start_from(self, state: State) -> None:
+        self._state, self._is_new = state, True
         self._stepper: Any = None
 
     def __call__(self, x: Any) -> Any:

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 from agreement import assert_agrees, flags, random_state, sequence
+from torch.utils._pytree import tree_leaves
 
 from rnnlab import nn
 
@@ -110,4 +111,8 @@ def test_random_cell_agrees(seed, kernels):
     steps, batch = maker.random.randint(1, 6), maker.random.choice([1, 2, 5, *maker.sizes])
     options = {k: v for k, v in flags(steps, batch).items() if maker.random.random() < 0.4}
     x, state = sequence(steps, batch, maker.input_size), random_state(cell, batch)
+    frozen = [0, 0, 0, 0.5, 1][seed % 5]
+    for tensor in [*tree_leaves((x, state)), *cell.parameters()]:
+        if maker.random.random() < frozen:
+            tensor.requires_grad_(False)
     assert_agrees(cell, x, state, runs="compiled", **options)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from agreement import FunctionCell, assert_agrees, flags, observe, random_state, sequence
 from catalogue import CELLS, build, inputs, wrappers
+from routes import whole_products
 from torch.utils._pytree import tree_leaves
 
 from rnnlab import nn
@@ -247,7 +248,8 @@ def test_spans_change_no_result(kernels, monkeypatch, masked):
     options = flags(9, 3) if masked else {}
     if masked:
         options["mask"][:2] = options["mask"][-2:] = False
-    y, _ = assert_agrees(cell, sequence(9, 3, 3), sequence(3, 4), **options)
+    with whole_products():
+        y, _ = assert_agrees(cell, sequence(9, 3, 3), sequence(3, 4), **options)
     assert "Join" in type(y.grad_fn).__name__
     y.mul_(2)
 

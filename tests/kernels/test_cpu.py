@@ -7,10 +7,11 @@ import torch
 
 from rnnlab.kernels.cpu import launch
 from rnnlab.kernels.cpu.launch import Kernel
+from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_PAIRS
 from rnnlab.kernels.cpu.matmul import tiled_matmul
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-FUNCTIONS = ["exp", "expm1", "tanh", "sigmoid", "log", "log1p"]
+FUNCTIONS = ["exp", "expm1", "tanh", "sigmoid", "log", "log1p", "erf"]
 SOURCE = """
 from rnnlab.kernels.cpu.maths import *
 from rnnlab.kernels.cpu.vector import *
@@ -46,7 +47,7 @@ def test_functions_are_accurate_over_the_whole_range(dtype):
 @DTYPES
 def test_products_of_any_shape_and_layout(dtype, threads):
     threads(2)
-    shapes = [(1, 1, 1), (5, 3, 17), (13, 257, 65), (101, 300, 533)]
+    shapes = [(1, 1, 1), (5, 3, 17), (13, 257, 65), (101, 300, 533), (533, 300, 101)]
     for rows, depth, columns in shapes + [(r, 4, c) for r in range(1, 8) for c in (16, 32, 48, 64)]:
         for a_turned, b_turned in [(False, False), (False, True), (True, False), (True, True)]:
             a, b = torch.randn(rows, depth, dtype=dtype), torch.randn(depth, columns, dtype=dtype)
@@ -64,3 +65,16 @@ def test_every_part_runs_once(team, monkeypatch):
         counts, threads=3, parts=37
     )
     assert (counts == 37).all()
+
+
+@pytest.mark.skipif(not HAS_BFLOAT16_PAIRS, reason="needs AVX-512's bfloat16 instructions")
+def test_bfloat16_products_round_their_operands_and_nothing_else(threads):
+    threads(2)
+    for rows, depth, columns in [(1, 1, 1), (5, 3, 17), (67, 33, 65), (101, 1031, 533)]:
+        for a_turned, b_turned in [(False, False), (False, True), (True, False), (True, True)]:
+            a, b = torch.randn(rows, depth), torch.randn(depth, columns)
+            a = a.t().contiguous().t() if a_turned else a
+            b = b.t().contiguous().t() if b_turned else b
+            expected = a.bfloat16().double() @ b.bfloat16().double()
+            error = (tiled_matmul(a, b, torch.bfloat16) - expected).abs().max()
+            assert error <= 4 * torch.finfo(torch.float32).eps * depth

@@ -9,10 +9,12 @@ from rnnlab.kernels.cpu.launch import threads_for
 
 # The rows of a block. Products need many to reach their speed; the cache holds few.
 BLOCK_ROWS = 192
+# A share keeps sums as large as the weights, which fewer rows than this would not pay for.
+SHARE_ROWS = 16
 # A block that is computed twice needs a snapshot of the state, which this many steps make small.
 MIN_UNKEPT_STEPS = 8
 # The share of the blocks that keep their record when memory is to be saved.
-KEPT_SHARE = 0.2
+KEPT_SHARE = 0.1
 
 
 class Cut:
@@ -40,7 +42,7 @@ class Cut:
 
 def cut_for(layout: Layout, work: int, recompute: bool) -> Cut:
     """`work` is that of one step of one row."""
-    threads = threads_for(layout.used * work, at_most=layout.batch)
+    threads = threads_for(layout.used * work, min(layout.batch, layout.used // SHARE_ROWS))
     if type(layout) is Layout:
         return _dense_cut(layout.steps, layout.batch, threads, recompute)
     return Cut(layout, threads, recompute)

@@ -24,21 +24,23 @@ from rnnlab.kernels.memory import empty_large
 # Recomputing costs about a fifth more time. It starts where the records would take this many bytes,
 # and this many times the weights' own: below that, they are not what fills the memory.
 RECOMPUTE_BYTES, RECOMPUTE_WEIGHTS = 16 << 20, 32
-# Blocks leave threads idle if the batch has fewer rows. They make up for this many multiply-adds.
+# Whole products are chosen once they would take this many multiply-adds off the slowest thread.
 SPARED_WORK = 1 << 24
-# Each thread has its own sums of the weights' gradients. So many need this many rows to pay.
+# Each thread has its own sums of the weights' gradients. With more than HEAVY_WEIGHTS of those,
+# whole products are the faster until a thread has MIN_HEAVY_ROWS over all steps.
 HEAVY_WEIGHTS, MIN_HEAVY_ROWS = 1 << 20, 1024
 
 
 class BlockedLoop:
     def __init__(self, loop: FusedLoop, wiring: Wiring) -> None:
         self.loop, self.wiring = loop, wiring
-        routines = [cast(CpuRoutine, routine) for routine in loop.routines.values()]
-        self.numbers = routines[0].numbers, routines[-1].numbers
+        source = cast(CpuRoutine, loop.routines["forward"]).source
+        self.like = torch.empty(0, dtype=loop.dtype, device="cpu")
         self.constant = [i for i, flag in enumerate(loop.differentiable) if not flag]
-        self._own = [math.prod(wiring.views[i].shape) for i, _ in routines[0].source.weights]
+        self._own = [math.prod(wiring.views[i].shape) for i, _ in source.weights]
         self._fed = sum(math.prod(w.shape) for feed in wiring.feeds.values() for w in feed.weights)
-        self._work = routines[0].source.work + self._fed
+        self._weights = self._fed + sum(self._own)
+        self._work = source.work + self._fed
         self._casts = [i for i, s in enumerate(wiring.sources) if spec(s.node).dtype != loop.dtype]
         self._recasts = [(i, r[2]) for i, r in enumerate(loop.results) if r[2] != loop.dtype]
 
@@ -62,7 +64,7 @@ class BlockedLoop:
         if "backward" not in self.loop.routines or asked is False:
             return False
         records = rows * self.training.script.widths[Area.RECORD]
-        least = RECOMPUTE_WEIGHTS * (self._fed + sum(self._own))
+        least = RECOMPUTE_WEIGHTS * self._weights
         return asked or records >= max(least, RECOMPUTE_BYTES // self.loop.dtype.itemsize)
 
     def is_outrun(self, batch: int, rows: int) -> bool:
@@ -70,7 +72,7 @@ class BlockedLoop:
         threads = torch.get_num_threads()
         if HAS_BFLOAT16_MATRICES and self.loop.target.narrow is torch.bfloat16:
             return rows * self._fed > SPARED_WORK
-        is_heavy = self._fed + sum(self._own) > HEAVY_WEIGHTS and rows < MIN_HEAVY_ROWS * threads
+        is_heavy = self._weights > HEAVY_WEIGHTS and rows < MIN_HEAVY_ROWS * threads
         if is_heavy or column_threads(self._own, self.loop.dtype, batch) > 1:
             return True
         return batch < threads and rows * self._fed * (1 / batch - 1 / threads) > SPARED_WORK
@@ -95,9 +97,9 @@ class BlockedLoop:
     def run_forward(
         self, writer: Writer, cut: Cut, tensors: list[Tensor], kept: Tensor | None = None
     ) -> list[Tensor]:
-        layout, like = cut.layout, self.numbers[0]
+        layout, like = cut.layout, self.like
         results = [_new(layout, extent, shape, like) for extent, shape, _ in self.loop.results]
-        writer.script.run(cut, [*tensors, *self.numbers, *results], kept, like)
+        writer.script.run(cut, [*tensors, *writer.numbers, *results], kept, like)
         layout.fill_copies(results[self.loop.states :])
         return results
 
@@ -107,7 +109,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, blocked: BlockedLoop, cut: Cut, *sources: Tensor) -> tuple[Tensor, ...]:
         tensors, widths = _dense(sources), blocked.training.script.widths
         size = cut.kept_size(widths[Area.SNAPSHOT], widths[Area.RECORD])
-        kept = empty_large((size,), blocked.numbers[0])
+        kept = empty_large((size,), blocked.like)
         results = blocked.run_forward(blocked.training, cut, tensors, kept)
         writer = blocked.recomputing if cut.unkept else blocked.backward
         ctx.call = blocked, writer, cut
@@ -124,12 +126,12 @@ class _Differentiable(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RuntimeError(NO_SECOND_DERIVATIVE)
         (blocked, writer, cut), (*sources, kept) = ctx.call, _dense(ctx.saved_tensors)
-        like, needed = blocked.numbers[0], ctx.needs_input_grad[2:]
+        like, needed = blocked.like, ctx.needs_input_grad[2:]
         found = [
             _new(cut.layout, extent, shape, like) if needed[i] and i in writer.writes else None
             for i, (_, extent, shape, _) in enumerate(blocked.wiring.sources)
         ]
-        writer.script.run(cut, [*sources, *blocked.numbers, *_dense(grads), *found], kept, like)
+        writer.script.run(cut, [*sources, *writer.numbers, *_dense(grads), *found], kept, like)
         return None, None, *found
 
 

@@ -4,9 +4,10 @@ A call's tensors are numbered: first the sources, then the kernels' numbers, and
 In the backward pass the results' gradients stand for those, and the sources' gradients follow.
 """
 
-from typing import Self, cast
+from typing import Self
 
 import torch
+from torch import Tensor
 
 from rnnlab.compiler.blocks.script import At, Script
 from rnnlab.compiler.blocks.wiring import View, Wiring
@@ -34,8 +35,9 @@ class Writer:
         self.script = Script(loop.dtype, routines(loop.dtype, loop.target.narrow), reverse)
         self.reads: set[int] = set()
         self.writes: set[int] = set()
-        self._numbers = len(wiring.sources)
-        self._results = self._numbers + 2
+        self.numbers: list[Tensor | None] = [None, None]
+        """The constants of the forward kernel and of the backward kernel, where it runs them."""
+        self._results = len(wiring.sources) + len(self.numbers)
         self._places: dict[Buffer | int, At] = {}
         self._taken: set[int] = set()
         self._totals: dict[int, At] = {}
@@ -54,8 +56,8 @@ class Writer:
             (state, following), width = map(self._place, pair), pair[0].width
             add(Section.OPEN, Action.TAKE_ROWS, (state, self._source(i)), width)
             add(Section.CLOSE, Action.GIVE_ROWS, (self._result(i), state, following), width)
-        for state, snapshot in self._snapshots.items():
-            add(Section.UNKEPT, Action.COPY_ROWS, (snapshot, self._place(state)), state.width)
+        for buffer, snapshot in self._snapshots.items():
+            add(Section.UNKEPT, Action.COPY_ROWS, (snapshot, self._place(buffer)), buffer.width)
         self._steps_forward(routine, Section.BLOCK)
         for i, output in enumerate(self.programs.outputs, start=len(swaps)):
             add(
@@ -95,8 +97,8 @@ class Writer:
                 self._feed_backward(i, buffer)
             else:
                 self._give_gradient(self.wiring.views[i], buffer)
-        for i, operand, grad in programs.weight_grads:
-            self._accumulate(self.wiring.views[i], self._columns(operand), self._columns(grad))
+        for i, *factors in programs.weight_grads:
+            self._accumulate(self.wiring.views[i], *map(self._columns, factors))
         return self
 
     def _steps_forward(self, routine: Routine, section: Section) -> None:
@@ -139,8 +141,8 @@ class Writer:
             places = self._gradient(view.source), place, place
             self.script.add(Section.CLOSE, Action.GIVE_ROWS, places, buffer.width)
         else:
-            places = self._gradient(view.source), place, place
-            self.script.add(Section.BLOCK, Action.GIVE_STEPS, places, buffer.width)
+            steps = self._gradient(view.source), place
+            self.script.add(Section.BLOCK, Action.GIVE_STEPS, steps, buffer.width)
 
     def _accumulate(self, weight: View, a: tuple[At, int], b: tuple[At, int]) -> None:
         """The weight's gradient gains `a.T @ b`. Each comes with the distance between its rows."""
@@ -151,13 +153,15 @@ class Writer:
         self.script.add(Section.BLOCK, Action.ACCUMULATE, places, strides[0], a[1], b[1], *shape)
 
     def _run(self, routine: Routine, section: Section) -> None:
-        source = cast(CpuRoutine, routine).source
+        assert isinstance(routine, CpuRoutine)
+        source = routine.source
         views = {
             b: self.wiring.views.get(i)
             for i, b in self.programs.inputs.items()
             if i >= self.loop.states
         }
-        arguments = [At.tensor(self._numbers + routine.program.reverse)]
+        self.numbers[routine.program.reverse] = routine.numbers
+        arguments = [At.tensor(len(self.wiring.sources) + routine.program.reverse)]
         arguments += (self._pack(self.wiring.views[i], flip) for i, flip in source.weights)
         for buffer in source.buffers:
             view = views.get(buffer)
@@ -170,7 +174,7 @@ class Writer:
         for position, place in enumerate(arguments, start=_FIRST_ARGUMENT):
             self.script.add(section, Action.ARGUMENT, (place,), position)
         kinds = None, None, torch.int64, *[self.loop.dtype] * len(arguments)
-        self.script.add(section, Action.RUN, (), cast(CpuRoutine, routine).kernel.address(kinds))
+        self.script.add(section, Action.RUN, (), routine.kernel.address(kinds))
 
     def _place(self, buffer: Buffer) -> At:
         if buffer not in self._places:

@@ -1,8 +1,8 @@
 """The form of the scripts that `script` runs and `compiler.blocks` writes.
 
-An instruction is its
-`Action`, three places and five numbers. A place is an `Area`, or `len(Area)` plus the number of one
-of the call's tensors; the widths of the buffers before it in the area; and an offset.
+An instruction is an `Action`, three places and five numbers. A place is three words: an `Area`, or
+`len(Area)` plus the number of one of the call's tensors; the widths of the buffers before it in
+that area; and an offset. A block's record is what its backward pass needs of its forward pass.
 """
 
 from enum import IntEnum

@@ -7,6 +7,8 @@ from numba.core.codegen import get_host_cpu_features
 CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
 CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
+CACHE_LINE = 64
+
 _FLAGS = CPU_FEATURES.split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FLAGS else 32 if "+avx" in _FLAGS else 16
 VECTOR_REGISTERS = 32 if "+avx512f" in _FLAGS or "+neon" in _FLAGS else 16

@@ -4,7 +4,10 @@ Each keeps a NaN, and is right at zero, at the infinities and where its result o
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from rnnlab.kernels.cpu.lanes import Lanes
 from rnnlab.kernels.cpu.vector import vector_function
@@ -32,6 +35,15 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     for coefficient in reversed(coefficients[:-1]):
         result = result.times_plus(x, coefficient)
     return result
+
+
+def _fitted(
+    x: Lanes, function: Callable[[float], float], low: float, high: float, degree: int
+) -> Lanes:
+    """The polynomial that meets `function` at Chebyshev's points between `low` and `high`."""
+    series = Chebyshev.interpolate(np.vectorize(function), degree, domain=[low, high])
+    powers = series.convert(domain=[low, low + 1], window=[0, 1], kind=Polynomial).coef
+    return _polynomial(x - low, np.real(powers).tolist())
 
 
 def _nearest_multiple(x: Lanes, factor: float) -> Lanes:
@@ -158,7 +170,12 @@ def power(base: Lanes, exponent: Lanes) -> Lanes:
 
 @vector_function
 def erf(x: Lanes) -> Lanes:
-    return x.lane_by_lane("erf")
+    if not x.single:
+        return x.lane_by_lane("erf")
+    size = minimum(absolute(x), x.like(4))  # From there on, it rounds to one.
+    near = x * _fitted(x * x, lambda s: math.erf(s**0.5) / s**0.5, 0, 1, degree=7)
+    far = -_small_expm1(_fitted(size, lambda s: math.log(math.erfc(s)), 1, 4, degree=9))
+    return size.compare("<", 1).where(near, far.intrinsic("copysign", x))
 
 
 @vector_function

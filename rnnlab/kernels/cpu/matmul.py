@@ -85,7 +85,7 @@ def matmul_part(
     depth: int,
     columns: int,
 ) -> None:
-    """One share of the longer side. Each sum has the same order, whatever the number of parts."""
+    """One share of the longer side."""
     panels = advance(scratch, part * BLOCK_DEPTH * BLOCK_COLUMNS)
     first, last, start, end = rows * part // parts, rows * (part + 1) // parts, 0, columns
     if columns > rows:

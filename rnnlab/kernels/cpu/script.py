@@ -75,10 +75,7 @@ def _place(like: Pointer, call: Pointer, words: Pointer, place: Pointer) -> Poin
 def _move_rows(
     to: Pointer, a: Pointer, b: Pointer, width: int, take: bool, call: Pointer, words: Pointer
 ) -> None:
-    order, entries = (
-        pointer_to(types.int64, call[Size.ORDER]),
-        pointer_to(types.int64, words[_ENTRIES]),
-    )
+    order, entries = pointer_like(call, call[Size.ORDER]), pointer_like(call, words[_ENTRIES])
     length = call[Size.STEPS]
     for seat in range(words[_ROWS]):
         row = order[words[_FIRST] + seat] if call[Size.ORDER] else words[_FIRST] + seat
@@ -94,10 +91,7 @@ def _move_rows(
 def _move_steps(
     own: Pointer, tensor: Pointer, width: int, take: bool, call: Pointer, words: Pointer
 ) -> None:
-    sources, entries = (
-        pointer_to(types.int64, call[Size.SOURCES]),
-        pointer_to(types.int64, words[_ENTRIES]),
-    )
+    sources, entries = pointer_like(call, call[Size.SOURCES]), pointer_like(call, words[_ENTRIES])
     for t in range(words[_STEPS]):
         start, rows = entries[3 * t + 1], entries[3 * t + 2]
         runs, count = (rows, width) if call[Size.SOURCES] else (1, rows * width)
@@ -126,6 +120,8 @@ def _execute(
         b = _place(memory, call, words, advance(script, at + 7))
         if action == Action.ARGUMENT:
             arguments[n[0]] = address_of(to)
+        elif not address_of(to):
+            continue
         elif action == Action.RUN:
             # An even number of steps leaves each pair of state buffers as it found them.
             arguments[0], arguments[1], arguments[2] = 0, 1, words[_STEPS] + words[_STEPS] % 2
@@ -150,8 +146,6 @@ def _execute(
         elif action == Action.ADD_ROWS:
             for row in range(words[_ROWS]):
                 _add(to, advance(a, row * n[0]), n[0])
-        elif not address_of(to):
-            continue
         elif not address_of(a):
             _clear(to, n[0] * (filled if action == Action.TAKE_STEPS else words[_ROWS]))
         elif action == Action.COPY_ROWS:
@@ -168,9 +162,7 @@ def _enter_block(group: int, block: int, own: Pointer, call: Pointer, words: Poi
     """Lays the block's steps side by side, and finds its record and its snapshot."""
     start, unkept = block * call[Size.BLOCK_STEPS], call[Size.UNKEPT]
     steps = min(call[Size.BLOCK_STEPS], call[Size.STEPS] - start)
-    entries = advance(
-        pointer_to(types.int64, call[Size.TABLE]), 3 * (group * call[Size.STEPS] + start)
-    )
+    entries = advance(pointer_like(call, call[Size.TABLE]), 3 * (group * call[Size.STEPS] + start))
     table, filled = advance(words, _TABLE), 0
     for t in range(steps + 1):
         rows = entries[3 * t + 2] if t < steps else 0
@@ -203,17 +195,14 @@ def run_script(
 
     for section in range(first, min(last, Section.START) + 1):
         _execute(section, part, parts, memory, script, call, words)
-    table, steps, groups = (
-        pointer_to(types.int64, call[Size.TABLE]),
-        call[Size.STEPS],
-        call[Size.GROUPS],
-    )
+    table, steps, groups = pointer_like(call, call[Size.TABLE]), call[Size.STEPS], call[Size.GROUPS]
     blocks = -(-steps // call[Size.BLOCK_STEPS])
     mine = groups if first <= Section.BLOCK <= last else 0
     for group in range(mine * part // parts, mine * (part + 1) // parts):
         entries = advance(table, 3 * steps * group)
         end = entries[3 * steps] if group + 1 < groups else call[Size.BATCH]
         words[_FIRST], words[_ROWS] = entries[0], end - entries[0]
+        # The casts keep Numba from compiling `_execute` once more for each constant.
         _execute(types.int64(Section.OPEN), part, parts, memory, script, call, words)
         for i in range(blocks):
             block = blocks - 1 - i if call[Size.REVERSE] else i

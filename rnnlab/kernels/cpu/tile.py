@@ -1,6 +1,8 @@
 """The innermost loops of a matrix product and of packing: one tile, held in registers."""
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -10,13 +12,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rnnlab.kernels.cpu.lanes import INT32, INT64, Lanes, fetch, vector_of
-from rnnlab.kernels.cpu.machine import VECTOR_REGISTERS
+from rnnlab.kernels.cpu.machine import CACHE_LINE, VECTOR_REGISTERS
 
 # The sums take three quarters of the registers, which leaves room for a row of the right operand.
 TILE_ROWS = 6
 TILE_VECTORS = VECTOR_REGISTERS // 8
-# Fetching this many rows of a panel ahead gains 10 to 20% where the weight is not in the L1 cache.
-_AHEAD = 16
+_SUMS_IN_FLIGHT = 8
+# Fetching this many bytes ahead gains 10 to 20% where the weight is not in the L1 cache.
+_AHEAD = 4096
 
 
 def tile_intrinsic(times_plus: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Any:
@@ -71,21 +74,28 @@ def _generate_tile(
         return builder.gep(base, [builder.add(builder.mul(index, stride), INT64(offset))])
 
     cells = list(product(range(height), range(width)))
-    sums = {cell: cgutils.alloca_once_value(builder, zero.value) for cell in cells}
-    with cgutils.for_range(builder, depth) as loop:
-        pitch = INT64(TILE_VECTORS * zero.count)
-        right = [
-            Lanes.load(builder, at(panel, loop.index, pitch, j * zero.count)) for j in range(width)
-        ]
-        for j in range(width):
-            ahead = (_AHEAD * TILE_VECTORS + j) * zero.count
-            fetch(builder, at(panel, loop.index, pitch, ahead))
-        column = at(a, loop.index, a_column)
+    # A low tile has too few sums to hide the latency of an addition, so each is kept in parts.
+    ways = min(4, max(1, _SUMS_IN_FLIGHT // len(cells))) if height <= 2 else 1
+    sums = [{c: cgutils.alloca_once_value(builder, zero.value) for c in cells} for _ in range(ways)]
+    pitch = INT64(TILE_VECTORS * zero.count)
+
+    def add_terms(k: ir.Value, totals: dict[tuple[int, int], ir.Value]) -> None:
+        right = [Lanes.load(builder, at(panel, k, pitch, j * zero.count)) for j in range(width)]
+        for column in range(0, width * zero.count, CACHE_LINE * 8 // zero.bits):
+            fetch(builder, at(panel, k, pitch, _AHEAD * 8 // zero.bits + column))
         for i in range(height):
-            left = zero.like(builder.load(at(column, INT64(i), a_row)))
+            left = zero.like(builder.load(at(at(a, k, a_column), INT64(i), a_row)))
             for j in range(width):
-                total = times_plus(left, right[j], zero.like(builder.load(sums[i, j])))
-                builder.store(total.value, sums[i, j])
+                total = times_plus(left, right[j], zero.like(builder.load(totals[i, j])))
+                builder.store(total.value, totals[i, j])
+
+    whole = builder.sub(depth, builder.urem(depth, INT64(ways)))
+    with cgutils.for_range_slice(builder, INT64(0), whole, INT64(ways)) as (k, _):
+        for way in range(ways):
+            add_terms(builder.add(k, INT64(way)), sums[way])
+    if ways > 1:
+        with cgutils.for_range_slice(builder, whole, depth, INT64(1)) as (k, _):
+            add_terms(k, sums[0])
 
     remaining = builder.sub(columns, INT64((width - 1) * zero.count))
     for accumulate in (True, False):
@@ -93,7 +103,7 @@ def _generate_tile(
             for i, j in cells:
                 address = at(c, INT64(i), c_row, j * zero.count)
                 count = remaining if j == width - 1 else None
-                total = zero.like(builder.load(sums[i, j]))
+                total = reduce(operator.add, (zero.like(builder.load(way[i, j])) for way in sums))
                 if accumulate:
                     total = total + Lanes.load(builder, address, count)
                 total.store(address, count)

@@ -16,10 +16,8 @@ from numba.extending import intrinsic, models, register_model
 from torch import Tensor
 
 from rnnlab.kernels.cpu.lanes import INT32, Lanes, call, fetch
-from rnnlab.kernels.cpu.machine import CPU_FEATURES, VECTOR_BYTES
+from rnnlab.kernels.cpu.machine import CACHE_LINE, CPU_FEATURES, VECTOR_BYTES
 from rnnlab.kernels.cpu.vector import Vector
-
-CACHE_LINE = 64
 
 _DISGUISES = {torch.bfloat16: torch.int16, torch.float16: torch.uint16}
 

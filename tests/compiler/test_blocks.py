@@ -1,0 +1,137 @@
+"""Loops that run in blocks of steps. `assert_agrees` takes every other test's cell that way too."""
+
+from itertools import accumulate
+
+import pytest
+import torch
+from agreement import flags, observe, random_state, sequence
+from routes import small_blocks, whole_products
+from torch.nn.functional import gelu, layer_norm
+from torch.testing import assert_close
+
+from rnnlab import nn
+from rnnlab.nn.inspection import plain_loops
+
+
+class Tangled(nn.Cell):
+    """One matrix serves through overlapping views, both ways round, in and before the loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(12, 9) / 3)
+        self.vectors = torch.nn.Parameter(torch.randn(5, 5))
+
+    def initial_state(self, batch_size):
+        return self.zeros(batch_size, 5)
+
+    def forward(self, x, h):
+        w = self.weight
+        gate = torch.sigmoid(x @ w[:3, :5] + h @ w[2:7, 1:6].t() + self.vectors[1])
+        new = torch.tanh(x @ w[4:9, 2:5].t() + (gate * h) @ w[1:11:2, ::2] + self.vectors[:, 1])
+        return new + x.sum(dim=1, keepdim=True), gate * h + new
+
+
+CELLS = {
+    "tangled": Tangled,
+    "stack": lambda: nn.MultiRNNCell([nn.LSTMCell(3, 5, layer_norm=True), nn.MinGRUCell(5, 4)]),
+    "dropout": lambda: nn.Zoneout(nn.VariationalDropout(nn.RNNCell(3, 4), 0.2, 0.3, 0.4)),
+}
+ROUTES = {
+    "kept": lambda: small_blocks(threads=3, recompute=False),
+    "recomputed": lambda: small_blocks(threads=3),
+    "columns": lambda: whole_products(threads=3),
+}
+
+
+def assert_as_plain(layer, x, state=None, **options):
+    actual = observe(layer, x, state, **options)
+    with plain_loops(layer):
+        assert_close(actual, observe(layer, x, state, **options), rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", CELLS)
+def test_threads_groups_and_blocks_change_no_result(name, route):
+    layer = nn.Recurrent(CELLS[name]().double(), "compiled")
+    with ROUTES[route]():
+        for steps, batch in [(1, 1), (2, 7), (7, 2), (9, 11)]:
+            x, state = sequence(steps, batch, 3), random_state(layer.cell, batch)
+            assert_as_plain(layer, x, state)
+            assert_as_plain(layer, x, state, mask=flags(steps, batch)["mask"])
+            assert_as_plain(layer, x, lengths=[steps] + [0] * (batch - 1))
+
+
+def test_threads_share_the_columns_of_a_wide_layer():
+    layer = nn.Recurrent(nn.RNNCell(3, 150).double(), "compiled")
+    with whole_products(threads=3):
+        assert_as_plain(layer, sequence(4, 2, 3))
+
+
+def test_frozen_and_strided_tensors():
+    layer = nn.Recurrent(Tangled().double(), "compiled")
+    layer.cell.vectors.requires_grad_(False)
+    layer.cell.weight.data = layer.cell.weight.data.t().contiguous().t()
+    with small_blocks():
+        assert_as_plain(layer, torch.randn(3, 5, 6, dtype=torch.float64).permute(2, 1, 0))
+
+
+def test_a_gradient_that_the_plan_allows_for_and_the_call_does_not_want():
+    class Steered(nn.Cell):
+        def initial_state(self, batch_size):
+            return torch.zeros(batch_size, 3), torch.ones(batch_size, 3)
+
+        def forward(self, x, state):
+            h, fixed = state
+            h = torch.tanh(x + h * fixed.mean(dim=0))
+            return h, (h, fixed)
+
+    layer = nn.Recurrent(Steered(), "compiled")
+    assert_as_plain(layer, sequence(4, 2, 3))
+    assert_as_plain(layer, sequence(4, 2, 3), random_state(layer.cell, 2))
+
+
+def test_a_call_that_needs_no_gradient_though_they_are_enabled():
+    """Its kernel meets the cell's constants in another order than the training kernel does."""
+
+    class Constants(nn.Cell):
+        def initial_state(self, batch_size):
+            return torch.zeros(batch_size, 6), torch.zeros(batch_size, 6)
+
+        def forward(self, x, state):
+            y = gelu(layer_norm(state[1], (6,))) + x
+            return y, (y, gelu(state[0]))
+
+    assert_as_plain(nn.Recurrent(Constants(), "compiled"), sequence(5, 7, 6).detach())
+
+
+def test_a_loss_on_the_final_state_alone_can_be_differentiated_twice_over():
+    cell, x = Tangled().double(), sequence(9, 3, 3)
+    (expected,) = torch.autograd.grad(nn.Recurrent(cell, "eager")(x)[1].sum(), x)
+    with small_blocks():
+        y, state = nn.Recurrent(cell, "compiled")(x)
+        y.zero_()  # The caller's to change, though the backward pass computes it again.
+        for _ in range(2):
+            assert_close(torch.autograd.grad(state.sum(), x, retain_graph=True)[0], expected)
+
+
+def test_recomputing_refuses_a_weight_that_has_changed():
+    layer = nn.Recurrent(Tangled().double(), "compiled", recompute=True)
+    y, _ = layer(sequence(9, 3, 3))
+    with torch.no_grad():
+        layer.cell.weight.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def peak_bytes(layer, x):
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        torch.autograd.grad(layer(x)[0], [x, *layer.parameters()], x)
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+
+
+def test_a_large_call_takes_under_half_the_plain_loops_memory_unless_told_not_to():
+    cell, x = nn.GRUCell(64, 64), sequence(250, 64, 64, dtype=torch.float32)
+    plain = peak_bytes(nn.Recurrent(cell, "eager"), x)
+    keeping = peak_bytes(nn.Recurrent(cell, recompute=False), x)
+    assert peak_bytes(nn.Recurrent(cell), x) < plain / 2 < keeping < plain
