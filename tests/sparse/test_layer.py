@@ -26,6 +26,10 @@ FORMS = {
     "integer values": lambda: ((FLAT[0], FLAT[1].long(), FLAT[2]), MATRIX.trunc()),
     "lists": lambda: ((KEYS, VALUES), MATRIX),
     "lists of tensors": lambda: ([list(map(torch.tensor, x)) for x in (KEYS, VALUES)], MATRIX),
+    "lists of lists of tensors": lambda: (
+        [[list(map(torch.tensor, x))] for x in (KEYS, VALUES)],
+        MATRIX[None],
+    ),
     "lists of arrays": lambda: ([list(map(np.array, x)) for x in (KEYS, VALUES)], MATRIX),
     "one example": lambda: ((FLAT[0][:2], FLAT[1][:2]), MATRIX[0]),
     "one example as lists": lambda: ((KEYS[0], VALUES[0]), MATRIX[0]),

@@ -1,9 +1,12 @@
 """Ragged rows of keys and values as one object, and the other forms that they come in."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import register_dataclass
@@ -56,6 +59,10 @@ class SparseRows:
             raise TypeError(f"Expected a row of keys, or a list of rows, got {keys!r}")
         if not len(keys) or not _has_length(keys[0]):
             return cls.from_lists(torch.as_tensor(keys), values, dtype)
+        if (joined := _joined(keys, values, dtype)) is not None:
+            flat = cls.from_lists(*joined, dtype)
+            sizes = torch.tensor(list(map(len, keys)), device=flat.keys.device)
+            return cls(flat.keys, flat.values, sizes)
         if values is None:
             values = [None] * len(keys)
         if len(values) != len(keys):
@@ -120,6 +127,34 @@ class SparseRows:
 
 
 register_dataclass(SparseRows, serialized_type_name="rnnlab.nn.SparseRows")
+
+
+def _joined(keys: Any, values: Any, dtype: torch.dtype | None) -> tuple[Tensor, Any] | None:
+    """Rows of one kind laid end to end, which is far quicker than taking each by itself."""
+    parts = [keys] if values is None else [keys, values]
+    kinds = {type(row) for part in parts for row in part}
+    if kinds == {Tensor}:
+        shapes = [[row.shape for row in part] for part in parts]
+        if shapes[0] != shapes[-1] or any(len(shape) != 1 for shape in shapes[0]):
+            return None
+        # An empty `torch.tensor([])` is floating, and would make the keys so.
+        keys = torch.cat([row if row.numel() else row.long() for row in keys])
+        return keys, None if values is None else torch.cat(list(values))
+    knows_dtype = values is None or dtype is not None
+    if kinds != {list} or not knows_dtype or list(map(len, keys)) != list(map(len, parts[-1])):
+        return None
+    if any(row and type(row[0]) not in (int, float) for part in parts for row in part):
+        return None
+    try:
+        return _numbers(keys, "q"), None if values is None else _numbers(values, "d")
+    except struct.error:  # such as a key that is no whole number
+        return None
+
+
+def _numbers(rows: list[list[Any]], code: str) -> Tensor:
+    numbers = np.empty(sum(map(len, rows)), code)
+    struct.pack_into(f"{len(numbers)}{code}", numbers.data, 0, *chain.from_iterable(rows))
+    return torch.as_tensor(numbers)
 
 
 def _has_length(item: Any) -> bool:
