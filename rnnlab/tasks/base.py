@@ -133,11 +133,12 @@ class Task(LightningModule):
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        """Lightning's own clipping fails on a sparse gradient."""
+        """Lightning's own refuses a sparse gradient, and a fused optimiser under autocast."""
         if not gradient_clip_val:
             return
         parameters = list(self.trainer.precision_plugin.main_params(optimizer))
-        if not any(p.grad is not None and p.grad.is_sparse for p in parameters):
+        is_sparse = any(p.grad is not None and p.grad.is_sparse for p in parameters)
+        if self.device.type != "cpu" and not is_sparse:  # There the gradients may still be scaled.
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif gradient_clip_algorithm == "value":
             for values in gradient_values(parameters):

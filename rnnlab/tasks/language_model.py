@@ -123,7 +123,8 @@ class LanguageModel(ScoredTask):
         chances = 1 - torch.rand(length, dtype=torch.float64, generator=generator, device="cpu")
         barred = chances.new_zeros(len(self.vocabulary))
         barred[self.vocabulary.unknown] = -math.inf  # it stands for no text in particular
-        inputs, state, stepper, generated = tokens.to(self.device)[:, None], None, None, []
+        inputs, state, stepper = tokens.to(self.device)[:, None], None, None
+        generated: list[int] = []
         for chance in chances.tolist():
             logits = None if stepper is None else stepper.advance(inputs[0])
             if logits is None:

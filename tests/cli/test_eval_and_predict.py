@@ -113,6 +113,22 @@ def test_predict_continues_the_prompt_at_the_temperature_asked_for(train, cli):
     assert "abcdeabcde" not in first and "<unk>" not in first
 
 
+def test_samples_follow_the_models_probabilities(train):
+    Path("text.txt").write_text("abc" * 100)
+    train("trainer.max_steps=1")
+    task = rnnlab.load("run")
+    head = [part for part in task.modules() if isinstance(part, torch.nn.Linear)][-1]
+    chances = {"a": 0.6, "b": 0.3, "c": 0.1}
+    with torch.no_grad():
+        head.weight.zero_()
+        head.bias.fill_(5)[task.vocabulary.encode("abc")[-3:]] = torch.tensor(
+            [*chances.values()]
+        ).log()
+    text = task.generate(length=2000, temperature=0.5)
+    for letter, chance in chances.items():
+        assert text.count(letter) / 2000 == pytest.approx(chance**2 / 0.46, abs=0.03)
+
+
 def test_load_gives_a_task_in_eval_mode_and_draws_no_random_numbers(train):
     run = train("trainer.precision=64")
     before = torch.get_rng_state()

@@ -28,6 +28,18 @@ def test_help_and_the_layers_import_only_what_they_need():
     assert "--multirun" in done.stdout
 
 
+def test_an_error_in_a_models_keys_does_not_wait_for_lightning():
+    code = """if True:
+        import sys, rnnlab.cli
+        for command in ("train", "explain", "verify"):
+            assert rnnlab.cli.main([command, "model.layers.embed.outptu_size=3"]) == 2
+        assert "pytorch_lightning" not in sys.modules
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("embed.outptu_size: unknown key. Did you mean 'output_size'?") == 3
+
+
 def test_a_wheel_trains_its_default_experiment_from_any_folder():
     wheel = next(WheelBuilder(str(ROOT)).build(directory="dist", versions=["standard"]))
     zipfile.ZipFile(wheel).extractall("site")

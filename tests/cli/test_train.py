@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from rnnlab import registry
-from rnnlab.tasks import LanguageModel
+from rnnlab.tasks import LanguageModel, Optimization
 
 
 def test_a_run_learns_and_leaves_its_folder(train):
@@ -58,6 +58,28 @@ def test_training_equals_a_loop_written_by_hand(train):
             torch.nn.utils.clip_grad_norm_(parameters, 0.2)
             optimizer.step()
     torch.testing.assert_close(list(last["state_dict"].values()), parameters)
+
+
+def test_mixed_precision_learns_what_float32_does_with_compiled_cells(train):
+    words = "backend=compiled trainer.max_steps=30 optimizer.lr=0.02"
+    cases = "trainer.max_steps=1", "", "trainer.precision=bf16-mixed"
+    start, plain, mixed = (
+        train(f"{words} {case}", f"run{i}").json()["val/loss"] for i, case in enumerate(cases)
+    )
+    assert abs(mixed - plain) < 0.05 * (start - plain)
+
+
+@pytest.mark.parametrize("kind", ["adam", "adamw"])
+def test_the_default_fused_step_equals_the_plain_one_and_shows_as_a_change(kind):
+    weights = [torch.ones(3, requires_grad=True) for _ in range(2)]
+    for weight, more in zip(weights, [{}, {"fused": False}], strict=True):
+        optimizer = Optimization({"type": kind, **more}).configure([weight], None)["optimizer"]
+        assert optimizer.defaults["fused"] == (not more)
+        weight.grad, stale = torch.arange(3.0), weight.square().sum()
+        optimizer.step()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            stale.backward()
+    torch.testing.assert_close(*weights)
 
 
 def test_seed_zero_seeds_and_the_saved_config_repeats_the_run(train, cli):

@@ -52,9 +52,10 @@ def test_a_new_type_drops_the_inherited_keys_that_it_lacks_and_says_so(caplog):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_a_key_given_with_the_new_type_is_kept_for_the_registry_to_refuse(step):
+def test_a_key_given_with_the_new_type_is_refused_and_not_dropped(step):
     overrides = [f"{CELLS}.lower.type=gru", f"{CELLS}.lower.layer_norm=true"][::step]
-    assert "layer_norm" in cells(compose(*overrides))["lower"]
+    with pytest.raises(ConfigError, match=r"lower\.layer_norm: unknown key"):
+        compose(*overrides)
 
 
 def test_null_removes_a_part_or_a_node():

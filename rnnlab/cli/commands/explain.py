@@ -21,14 +21,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from rnnlab.nn import trace_shapes
     from rnnlab.run.compose import Experiment
+
+    # Before the imports that take seconds, so that an error is quick.
+    config = Experiment(*experiment_and_overrides(arguments)).config()
+
+    from rnnlab.nn import trace_shapes
     from rnnlab.run.diagram import save_diagram
     from rnnlab.run.explain import explain_loops, record_calls
     from rnnlab.run.placement import prepare_in_place
     from rnnlab.run.timing import time_layers
 
-    config = Experiment(*experiment_and_overrides(arguments)).config()
     task, data, (device, inputs, autocast) = prepare_in_place(config)
     with trace_shapes(task.model) as nodes:
         calls = record_calls(task.model, inputs)

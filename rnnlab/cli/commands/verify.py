@@ -13,13 +13,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from rnnlab.nn import IndexLinear
     from rnnlab.run.compose import Experiment
+
+    # Before the imports that take seconds, so that an error is quick.
+    config = Experiment(*experiment_and_overrides(arguments)).config()
+
+    from rnnlab.nn import IndexLinear
     from rnnlab.run.explain import explain_loops, record_calls
     from rnnlab.run.placement import prepare_in_place
     from rnnlab.run.verify import verify
 
-    config = Experiment(*experiment_and_overrides(arguments)).config()
     task, _, (_, inputs, _) = prepare_in_place(config)
     calls = record_calls(task.model, inputs)
     loops = explain_loops(calls)
