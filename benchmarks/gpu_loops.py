@@ -7,7 +7,7 @@ from functools import cache
 from itertools import product
 
 import torch
-from cells import yaml_cell
+from equations import yaml_cell
 from index_linear import copy_bandwidth
 from memory import peak_bytes
 from torch import Tensor

@@ -1,11 +1,12 @@
 """IndexLinear with `rnnlab.optim`, against sparse `EmbeddingBag` and FBGEMM's fused table.
 
-    python benchmarks/index_linear.py forward sgd adagrad      on the CPU; needs rnnlab[benchmark]
+    python benchmarks/index_linear.py forward sgd adagrad      on the CPU
     python benchmarks/index_linear.py --device cuda            everything, on a GPU
     python benchmarks/index_linear.py tables                   2^20 against 2^24 keys
 
-Prints Markdown tables, with times in milliseconds. A step is forward, backward and update. Only
-IndexLinear has a bias to train, and the rivals get their offsets ready made.
+It needs the `benchmark` extra, and prints Markdown tables with times in milliseconds. A step is
+forward, backward and update. Only IndexLinear has a bias to train, and the rivals get their offsets
+ready made.
 """
 
 import argparse
@@ -14,7 +15,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from timing import interleaved, machine, print_header, print_row
+from memory import allocated_bytes
+from timing import check_agreement, interleaved, machine, print_header, print_row
 from torch import Tensor
 
 from rnnlab import nn, optim
@@ -52,19 +54,26 @@ def make_batches(
     return batches
 
 
+def first_table(limit: int, width: int, device: str) -> Tensor:
+    with torch.random.fork_rng(devices=[] if device == "cpu" else [device]):
+        torch.manual_seed(0)
+        return nn.IndexLinear(limit, width, device=device).weight.detach()
+
+
 def training(module: torch.nn.Module, forward: Rival, optimizer: type) -> Rival:
     instance = optimizer(module.parameters(), lr=RATE)
 
-    def step(batch: Batch) -> None:
+    def step(batch: Batch) -> Tensor:
         instance.zero_grad()
-        forward(batch).backward(batch.grad)
+        (y := forward(batch)).backward(batch.grad)
         instance.step()
+        return y
 
     return step
 
 
 def index_linear(limit: int, width: int, job: str, device: str) -> Rival:
-    layer = nn.IndexLinear(limit, width, device=device)
+    layer = nn.IndexLinear(limit, width, weight=first_table(limit, width, device))
 
     def forward(batch: Batch) -> Tensor:
         return layer(batch.keys, batch.values, batch.sizes)
@@ -75,14 +84,15 @@ def index_linear(limit: int, width: int, job: str, device: str) -> Rival:
 
 
 def in_backward(limit: int, width: int, job: str, device: str) -> Rival:
-    layer = nn.IndexLinear(limit, width, device=device)
+    layer = nn.IndexLinear(limit, width, weight=first_table(limit, width, device))
     optimizer = optim.SGD(layer.parameters(), lr=RATE)
 
-    def step(batch: Batch) -> None:
+    def step(batch: Batch) -> Tensor:
         optimizer.zero_grad()
         with optimizer.update_in_backward():
-            layer(batch.keys, batch.values, batch.sizes).backward(batch.grad)
+            (y := layer(batch.keys, batch.values, batch.sizes)).backward(batch.grad)
         optimizer.step()
+        return y
 
     return step
 
@@ -91,6 +101,7 @@ def embedding_bag(limit: int, width: int, job: str, device: str) -> Rival:
     bag = torch.nn.EmbeddingBag(
         limit, width, mode="sum", sparse=True, include_last_offset=True, device=device
     )
+    bag.weight.detach().copy_(first_table(limit, width, device))
 
     def forward(batch: Batch) -> Tensor:
         return bag(batch.keys, batch.offsets, batch.values)
@@ -109,7 +120,20 @@ def fbgemm(limit: int, width: int, job: str, device: str) -> Rival:
         learning_rate=RATE,
         device=device,
     )
-    return lambda batch: table(batch.keys, batch.offsets, batch.values).backward(batch.grad)
+    table.split_embedding_weights()[0].copy_(first_table(limit, width, device))
+
+    def step(batch: Batch) -> Tensor:
+        (y := table(batch.keys, batch.offsets, batch.values)).backward(batch.grad)
+        return y
+
+    return step
+
+
+def check_rivals(rivals: dict[str, Rival], batch: Batch) -> None:
+    """Outputs before and after an update. The rows' differences leave out IndexLinear's bias."""
+    check_agreement(
+        {name: [rival(batch).cpu().diff(dim=0) for _ in range(2)] for name, rival in rivals.items()}
+    )
 
 
 def rotating(rival: Rival, batches: list[Batch]) -> Callable[[], None]:
@@ -154,6 +178,7 @@ def compare(job: str, options: argparse.Namespace) -> None:
         rivals = {
             name: make(options.table, width, job, options.device) for name, make in able.items()
         }
+        check_rivals(rivals, make_batches(options.table, width, "zipf", 64, 100, options.device)[0])
         for spread, rows in itertools.product(options.keys, options.rows):
             batches = make_batches(options.table, width, spread, rows, options.size, options.device)
             with torch.set_grad_enabled(job != "forward"):
@@ -179,16 +204,8 @@ def compare_tables(options: argparse.Namespace) -> None:
             shape = width, spread, rows, options.size, options.device
             calls = {str(n): rotating(steps[n], make_batches(n, *shape)) for n in limits}
             times = interleaved(calls, options.rounds, TURN_SECONDS)
-            megabytes = [f"{allocated(call) / 1e6:.2f}" for call in calls.values()]
+            megabytes = [f"{allocated_bytes(call) / 1e6:.2f}" for call in calls.values()]
             print_row(width, spread, rows, *times.values(), *megabytes)
-
-
-def allocated(call: Callable[[], object]) -> int:
-    """The bytes of all the tensors that a call allocates."""
-    with torch.profiler.profile(profile_memory=True) as profile:
-        call()
-    events = profile.profiler.kineto_results.events()
-    return sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
 
 
 def main() -> None:

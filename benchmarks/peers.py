@@ -1,56 +1,137 @@
-"""The benchmarked cells as an expert would write them in PyTorch: the input product hoisted.
+"""Each peer's way of running a cell's `Equations`.
 
-Each function is also valid TorchScript.
+A peer is a function of a cell, an input and a gradient for the output (None for inference). It
+returns a call, which gives the output and the gradients of the input and of each weight.
 """
 
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
 import torch
+from equations import Equations
 from torch import Tensor
-from torch.nn.functional import layer_norm, linear
+from torch.nn import functional
+
+Call = Callable[[], Sequence[Any]]
+
+TORCH = SimpleNamespace(
+    **{
+        name: getattr(torch, name) for name in ("cat", "exp", "maximum", "sigmoid", "tanh", "where")
+    },
+    at_least=torch.clamp_min,
+    at_most=torch.clamp_max,
+    chunk=lambda x, count: x.chunk(count, -1),
+    layer_norm=lambda x, gain, shift=None: functional.layer_norm(x, gain.shape, gain, shift),
+    linear=functional.linear,
+    logsigmoid=functional.logsigmoid,
+)
 
 
-def gru(x: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor) -> Tensor:
-    h = x.new_zeros(x.shape[1], w_hh.shape[1])
-    outputs = []
-    for from_input in linear(x, w_ih, b_ih).unbind():
-        x_r, x_z, x_n = from_input.chunk(3, 1)
-        h_r, h_z, h_n = linear(h, w_hh, b_hh).chunk(3, 1)
-        n = torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
-        h = n + torch.sigmoid(x_z + h_z) * (h - n)
-        outputs.append(h)
-    return torch.stack(outputs)
+def in_pytorch(run: Callable[[], Tensor], module: Any, x: Tensor, seed: Tensor | None) -> Call:
+    if seed is None:
+        return torch.no_grad()(lambda: [run()])
+    sources = [x, *module.parameters()]
+    return lambda: [y := run(), *torch.autograd.grad(y, sources, seed)]
 
 
-def layer_norm_lstm(
-    x: Tensor,
-    w_ih: Tensor,
-    w_hh: Tensor,
-    b_ih: Tensor,
-    b_hh: Tensor,
-    gain_ih: Tensor,
-    gain_hh: Tensor,
-    gain_c: Tensor,
-    shift_c: Tensor,
-) -> Tensor:
-    gates, hidden = w_hh.shape
-    h = x.new_zeros(x.shape[1], hidden)
-    c = torch.zeros_like(h)
-    outputs = []
-    for from_input in layer_norm(linear(x, w_ih), [gates], gain_ih, b_ih + b_hh).unbind():
-        i, f, g, o = (from_input + layer_norm(linear(h, w_hh), [gates], gain_hh)).chunk(4, 1)
-        c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-        h = torch.sigmoid(o) * torch.tanh(layer_norm(c, [hidden], gain_c, shift_c))
-        outputs.append(h)
-    return torch.stack(outputs)
+def layer(module: torch.nn.Module, x: Tensor, seed: Tensor | None, **options: Any) -> Call:
+    return in_pytorch(lambda: module(x, **options)[0], module, x, seed)
 
 
-def minimal_gated_unit(x: Tensor, w_f: Tensor, b_f: Tensor, w_n: Tensor, b_n: Tensor) -> Tensor:
-    width = x.shape[2]
-    h = x.new_zeros(x.shape[1], w_f.shape[0])
-    u_f, u_n = w_f[:, width:].t(), w_n[:, width:].t()
-    x_f, x_n = linear(x, w_f[:, :width], b_f).unbind(), linear(x, w_n[:, :width], b_n).unbind()
-    outputs = []
-    for t in range(len(x_f)):
-        f = torch.sigmoid(torch.addmm(x_f[t], h, u_f))
-        h = h + f * (torch.tanh(torch.addmm(x_n[t], f * h, u_n)) - h)
-        outputs.append(h)
-    return torch.stack(outputs)
+def stock(equations: Equations, cell: Any, x: Tensor, seed: Tensor | None) -> Call | None:
+    if equations.stock is None:
+        return None
+    module = equations.stock(cell.input_size, cell.hidden_size)
+    module.load_state_dict({f"{name}_l0": weight for name, weight in cell.state_dict().items()})
+    return layer(module, x, seed)
+
+
+def _loop_of(step: Callable[..., list[Tensor]]) -> Callable[..., Tensor]:
+    def loop(inputs: Tensor, weights: list[Tensor], state: list[Tensor]) -> Tensor:
+        outputs = []
+        for x in inputs.unbind():
+            state = step(x, weights, state)
+            outputs.append(state[0])
+        return torch.stack(outputs)
+
+    return loop
+
+
+def _stepping(
+    prepare: Callable[..., Any], equations: Equations, cell: Any, x: Tensor, seed: Tensor | None
+) -> Call:
+    named = dict(cell.named_parameters())
+
+    def arguments() -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        inputs, weights = equations.hoist(TORCH, named, x)
+        # With a gradient from the start, the first step needs no compilation of its own.
+        zeros = partial(torch.zeros, x.shape[1:], requires_grad=seed is not None)
+        return inputs, weights or [x.new_zeros(1)], [zeros() for _ in range(equations.states)]
+
+    loop = prepare(equations, arguments())
+    return in_pytorch(lambda: loop(*arguments()), cell, x, seed)
+
+
+@cache
+def _step_of(equations: Equations) -> Callable[..., list[Tensor]]:
+    return lambda x, weights, state: equations.step(TORCH, x, weights, *state)
+
+
+def _scripted(equations: Equations, example: tuple[Any, ...]) -> Callable[..., Tensor]:
+    arguments = example[0][0], *example[1:]
+    step = torch.jit.trace(_step_of(equations), arguments, check_trace=False, strict=False)
+    return torch.jit.script(_loop_of(step))
+
+
+def _compiled(equations: Equations, example: tuple[Any, ...]) -> Callable[..., Tensor]:
+    torch.compiler.reset()  # It would stop compiling after a few shapes.
+    return _loop_of(torch.compile(_step_of(equations), dynamic=False, fullgraph=True))
+
+
+def jax_scan(equations: Equations, cell: Any, x: Tensor, seed: Tensor | None) -> Call:
+    import jax
+    import jax.numpy as jnp
+
+    def layer_norm(x: Any, gain: Any, shift: Any = 0) -> Any:
+        return jax.nn.standardize(x, epsilon=1e-5) * gain + shift
+
+    xp = SimpleNamespace(
+        **{name: getattr(jnp, name) for name in ("exp", "maximum", "tanh", "where")},
+        at_least=lambda x, bound: jnp.where(x >= bound, x, bound),  # with PyTorch's derivative
+        at_most=lambda x, bound: jnp.where(x <= bound, x, bound),
+        cat=jnp.concatenate,
+        chunk=lambda x, count: jnp.split(x, count, -1),
+        layer_norm=layer_norm,
+        linear=lambda x, weight, bias=0: x @ weight.T + bias,
+        logsigmoid=jax.nn.log_sigmoid,
+        sigmoid=jax.nn.sigmoid,
+    )
+    names = [name for name, _ in cell.named_parameters()]
+
+    def forward(x: Any, *values: Any) -> Any:
+        inputs, weights = equations.hoist(xp, dict(zip(names, values, strict=True)), x)
+
+        def step(state: Any, x: Any) -> Any:
+            return (state := equations.step(xp, x, weights, *state)), state[0]
+
+        return jax.lax.scan(step, [jnp.zeros(x.shape[1:])] * equations.states, inputs)[1]
+
+    def both(seed: Any, *sources: Any) -> Any:
+        y, backward = jax.vjp(forward, *sources)
+        return [y, *backward(seed)]
+
+    run = jax.jit(both if seed is not None else lambda *sources: [forward(*sources)])
+    given = [t for t in (seed, x, *cell.parameters()) if t is not None]
+    arrays = [jax.dlpack.from_dlpack(tensor.detach(), copy=False) for tensor in given]
+    return lambda: jax.block_until_ready(run(*arrays))
+
+
+PEERS: dict[str, Callable[..., Call | None]] = {
+    "torch.nn": stock,
+    "loop": partial(_stepping, lambda equations, example: _loop_of(_step_of(equations))),
+    "TorchScript": partial(_stepping, _scripted),
+    "torch.compile": partial(_stepping, _compiled),
+    "JAX": jax_scan,
+}

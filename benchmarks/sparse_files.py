@@ -3,7 +3,7 @@
     python benchmarks/sparse_files.py read [FILE ...]      generated files, and any LIBSVM files
     python benchmarks/sparse_files.py train [--sets news]  `rnnlab train sparse_linear`
 
-Needs rnnlab[benchmark], and prints Markdown tables. `--folder` keeps the generated files.
+Needs the `benchmark` extra, and prints Markdown tables. `--folder` keeps the generated files.
 """
 
 import argparse
@@ -172,7 +172,7 @@ def compare_training(name: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=str(__doc__).splitlines()[0])
-    parser.add_argument("job", choices=["read", "train"])
+    parser.add_argument("job", nargs="?", choices=["read", "train"], help="by default both")
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--sets", nargs="*", choices=SETS, default=list(SETS))
     parser.add_argument("--folder", type=Path)
@@ -182,10 +182,10 @@ def main() -> None:
         folder = (arguments.folder or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         os.environ["RNNLAB_CACHE_DIR"] = str(folder / "cache")
-        if arguments.job == "read":
+        if arguments.job != "train":
             generated = [write(folder, name, SETS[name].rows // 4, 1)[0] for name in arguments.sets]
             compare_reading([*generated, *arguments.files], folder / "cache")
-        else:
+        if arguments.job != "read":
             for name in arguments.sets:
                 compare_training(name, folder)
 
