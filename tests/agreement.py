@@ -69,20 +69,21 @@ def observe(layer, x, state=None, **options):
 
 
 def assert_agrees(layer, x, state=None, runs=None, **options):
-    """`layer` equals its plain loop by every route. `runs` is what `explain` must report."""
+    """`layer` equals its plain loop, in float64 by every route. `explain` must report `runs`."""
     layer = layer if isinstance(layer, nn.Recurrent) else nn.Recurrent(layer, "compiled")
     if runs:
         explanation = layer.explain(x, state, **options)
         assert explanation.backend == runs, explanation
     actual = observe(layer, x, state, **options)
-    others = []
-    for route in () if "RNNLAB_GPU_WAYS" in os.environ else (whole_products, small_blocks):
-        with route():
-            others.append(observe(layer, x, state, **options))
     with plain_loops(layer):
         expected = observe(layer, x, state, **options)
     assert tree_structure(actual) == tree_structure(expected)
     dtype = next(r.dtype for r in tree_leaves(expected["results"]) if r.is_floating_point())
-    for each in (actual, *others):
-        torch.testing.assert_close(each, expected, **TOLERANCES.get(dtype, {}))
+    torch.testing.assert_close(actual, expected, **TOLERANCES.get(dtype, {}))
+    # In float32, the plain loop's own rounding of a steep cell can take up the whole tolerance.
+    if dtype == torch.float64 and "RNNLAB_GPU_WAYS" not in os.environ:
+        for route in whole_products, small_blocks:
+            with route():
+                other = observe(layer, x, state, **options)
+            torch.testing.assert_close(other, expected, **TOLERANCES[dtype])
     return actual["results"]

@@ -1,10 +1,10 @@
-"""Loops that run in blocks of steps. `assert_agrees` takes every other test's cell that way too."""
+"""Loops that run in blocks of steps. `assert_agrees` takes other tests' cells that way too."""
 
 from itertools import accumulate
 
 import pytest
 import torch
-from agreement import flags, observe, random_state, sequence
+from agreement import assert_agrees, flags, observe, random_state, sequence
 from routes import small_blocks, whole_products
 from torch.nn.functional import gelu, layer_norm
 from torch.testing import assert_close
@@ -59,6 +59,17 @@ def test_threads_groups_and_blocks_change_no_result(name, route):
             assert_as_plain(layer, x, state)
             assert_as_plain(layer, x, state, mask=flags(steps, batch)["mask"])
             assert_as_plain(layer, x, lengths=[steps] + [0] * (batch - 1))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_in_float32(route):
+    layer, x = (
+        nn.Recurrent(nn.GRUCell(64, 64), "compiled"),
+        sequence(9, 11, 64, dtype=torch.float32),
+    )
+    with ROUTES[route]():
+        assert_agrees(layer, x)
+        assert_agrees(layer, x, mask=flags(9, 11)["mask"])
 
 
 def test_threads_share_the_columns_of_a_wide_layer():
