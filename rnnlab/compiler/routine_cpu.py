@@ -25,10 +25,11 @@ ROWS_PER_THREAD = 6
 
 def column_threads(sizes: Sequence[int], dtype: torch.dtype, rows: int) -> int:
     """How many threads should share the columns of weights of these `sizes`, not the rows."""
-    threads = torch.get_num_threads()
-    if not sizes or OPENMP_TEAM is None or rows >= ROWS_PER_THREAD * threads:
+    if not sizes or OPENMP_TEAM is None:
         return 1
-    return min(threads, sum(sizes) * dtype.itemsize // len(sizes) // BYTES_PER_THREAD)
+    mean_bytes = sum(sizes) * dtype.itemsize // len(sizes)
+    threads = min(torch.get_num_threads(), mean_bytes // BYTES_PER_THREAD)
+    return threads if rows < ROWS_PER_THREAD * threads else 1
 
 
 class CpuRoutine(Routine):

@@ -10,6 +10,8 @@ from torch.nn.functional import gelu, layer_norm
 from torch.testing import assert_close
 
 from rnnlab import nn
+from rnnlab.compiler.routine_cpu import column_threads
+from rnnlab.kernels.cpu.launch import OPENMP_TEAM
 from rnnlab.nn.inspection import plain_loops
 
 
@@ -76,6 +78,13 @@ def test_threads_share_the_columns_of_a_wide_layer():
     layer = nn.Recurrent(nn.RNNCell(3, 150).double(), "compiled")
     with whole_products(threads=3):
         assert_as_plain(layer, sequence(4, 2, 3))
+
+
+def test_a_small_team_of_threads_never_replaces_many_that_share_the_rows(threads):
+    threads(16)
+    one_mebibyte = [256 * 1024], torch.float32
+    assert column_threads(*one_mebibyte, rows=2) == (4 if OPENMP_TEAM else 1)
+    assert column_threads(*one_mebibyte, rows=64) == 1
 
 
 def test_frozen_and_strided_tensors():
