@@ -1,6 +1,6 @@
 """A traced step as a `torch.fx` graph, with the few facts about each node that the passes need."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -92,6 +92,12 @@ class Trace:
 
 def spec(node: Node) -> Spec:
     return node.meta["spec"]
+
+
+def is_weight_product(node: Node, varying: Container[Any]) -> bool:
+    """Whether it multiplies what differs from step to step by what does not."""
+    is_product = node.target is aten.mm.default
+    return is_product and node.args[0] in varying and node.args[1] not in varying
 
 
 def apply(node: Node, values: Mapping[Node, Any]) -> Any:

@@ -1,5 +1,8 @@
 """The modes and hooks under which every step must run as PyTorch operations."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import nn
 from torch.autograd import forward_ad
@@ -18,6 +21,11 @@ def active_mode() -> str | None:
     if hooks._has_any_global_hook():
         return "a global module hook"
     return None
+
+
+def runs_only(module: nn.Module, forward: Callable[..., Any]) -> bool:
+    """Whether a call of `module` runs `forward` and nothing else: no override, patch or hook."""
+    return getattr(module.forward, "__func__", None) is forward and not has_hooks(module)
 
 
 def has_hooks(module: nn.Module) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from rnnlab.compiler.graph import Spec, Trace, spec
+from rnnlab.compiler.graph import Spec, Trace, is_weight_product, spec
 from rnnlab.compiler.operations import MOVEMENTS, aten, family
 from rnnlab.compiler.schedule import find_cycles
 
@@ -134,8 +134,7 @@ def merge_products(trace: Trace) -> None:
 
 def _weight_products(trace: Trace) -> list[Node]:
     varying = trace.varying()
-    products = (node for node in trace.operations() if node.target is aten.mm.default)
-    return [node for node in products if node.args[0] in varying and node.args[1] not in varying]
+    return [node for node in trace.operations() if is_weight_product(node, varying)]
 
 
 def _has_joined_operand(product: Node) -> bool:

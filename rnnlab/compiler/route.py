@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from rnnlab.compiler.blocks.loop import BlockedLoop
 from rnnlab.compiler.eager import run_eagerly
-from rnnlab.compiler.graph import apply, input_values, run_nodes, spec
+from rnnlab.compiler.graph import apply, input_values, is_weight_product, run_nodes, spec
 from rnnlab.compiler.layout import Layout, MaskedLayout, PackedLayout
 from rnnlab.compiler.product import multiply_steps, takes_narrow_products
 from rnnlab.compiler.schedule import Kind, Stage
@@ -33,14 +33,15 @@ class Route:
         self._outputs = trace.outputs
         self._once, *self._stages = _needed_stages(plan, blocked)
         hoisted = [n for s in self._stages if s.kind is Kind.ALL_STEPS for n in s.nodes]
-        self._products = set(filter(self._is_weight_product, hoisted))
+        products = {n for n in trace.operations() if is_weight_product(n, self.varying)}
+        self._products = products.intersection(hoisted)
         weights = {product.all_input_nodes[1] for product in self._products}
         narrow = weights if takes_narrow_products(trace.target) else ()
         self._narrow_weights = [w for w in narrow if spec(w).dtype == torch.float32]
         # These take a product in 16 bits.
         self._in_kernels = {n for loop in self.kernels if loop not in blocked for n in loop.nodes}
         # Without products, a loop has nothing transient for spans to save.
-        multiplies = not blocked and any(map(self._is_weight_product, trace.operations()))
+        multiplies = bool(products) and not blocked
         self._row_bytes = multiplies * sum(kernel.row_bytes for kernel in self.kernels.values())
 
         last_use = {node: stage for stage in self._stages for node in _reads(stage, blocked)}
@@ -56,9 +57,6 @@ class Route:
         ]
         only_blocked = blocked.keys() >= set(self._stages) and made.issuperset(self._outputs)
         self._masked_layout = MaskedLayout if only_blocked else PackedLayout
-
-    def _is_weight_product(self, node: Node) -> bool:
-        return node.target is torch.ops.aten.mm.default and node.args[1] not in self.varying
 
     def run(self, call: Call, mask: Tensor | None, recompute: bool | None) -> tuple[Any, Any]:
         values: dict[Any, Any] = input_values(self.trace, call.tensors)

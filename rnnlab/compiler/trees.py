@@ -1,4 +1,4 @@
-"""Trees of tensors as flat lists. PyTorch's own functions take a third of a small layer's call."""
+"""Trees of tensors as flat lists. PyTorch's own functions are too slow for a small layer's call."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
-from rnnlab.compiler.modes import active_mode, has_hooks
+from rnnlab.compiler.modes import active_mode, runs_only
 from rnnlab.compiler.target import autocast_dtype
 from rnnlab.nn.recurrent import Recurrent
 from rnnlab.nn.sequential import Sequential
@@ -19,16 +19,15 @@ from rnnlab.nn.vecs_to_vecs import VecsToVecs
 
 def output_layer(model: nn.Module) -> nn.Linear | None:
     """The plain linear layer that ends a plain `Sequential`, if `linear_losses` may replace it."""
-    if type(model) is not Sequential or active_mode():
+    if type(model) is not Sequential or active_mode() or not runs_only(model, Sequential.forward):
         return None
-    path = [model, last := model.layers[-1]]
-    if type(last) is VecsToVecs and last.input_format == last.output_format == "nbf":
-        path.append(last.module)
-    head: Any = path[-1]
-    forwards = [getattr(part.forward, "__func__", None) for part in path]
-    if forwards != [*(type(part).forward for part in path[:-1]), nn.Linear.forward]:
+    head: Any = model.layers[-1]
+    is_wrapped = type(head) is VecsToVecs and runs_only(head, VecsToVecs.forward)
+    if is_wrapped and head.input_format == head.output_format == "nbf":
+        head = head.module
+    if not runs_only(head, nn.Linear.forward):
         return None
-    if any(map(has_hooks, path)) or type(head.weight) is not nn.Parameter or not head.weight.is_cpu:
+    if type(head.weight) is not nn.Parameter or not head.weight.is_cpu:
         return None
     if head.bias is not None and head.bias.shape != head.weight.shape[:1]:
         return None

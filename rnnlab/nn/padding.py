@@ -19,7 +19,7 @@ def mask_from_lengths(lengths: Lengths, steps: int) -> Tensor:
     lengths = lengths if isinstance(lengths, Tensor) else torch.as_tensor(lengths, device="cpu")
     if lengths.dim() != 1 or lengths.is_floating_point() or lengths.dtype == torch.bool:
         raise ValueError(f"lengths must hold a whole number for each row, got {lengths}")
-    for length in (min(given), max(given)) if (given := lengths.tolist()) else ():
+    for length in lengths.tolist():
         if not 0 <= length <= steps:
             raise ValueError(f"A length must lie between 0 and {steps}, got {length}")
     return torch.arange(steps, device=lengths.device)[:, None] < lengths

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnlab.compiler import CompileError
-from rnnlab.compiler.modes import active_mode
+from rnnlab.compiler.modes import active_mode, runs_only
 from rnnlab.compiler.trees import map_tensors
 from rnnlab.nn.cells.base import State
 from rnnlab.nn.draws import needs_seed
@@ -33,7 +33,7 @@ def _is_plain(model: Sequential) -> bool:
     """Whether its call does no more than to call its layers in turn, and they may compile."""
     layers = filter(holds_recurrence, model.layers)
     compiles = all(type(layer) is Recurrent and layer.backend != "eager" for layer in layers)
-    special = model.batch_first or model.changes_steps or "forward" in vars(model)
+    special = model.batch_first or model.changes_steps or not runs_only(model, Sequential.forward)
     return compiles and model.holds_recurrence and not (special or needs_seed(model))
 
 

@@ -31,8 +31,8 @@ def clip_grad_norm_(
         gradients + [grad._values() for _, grad in sparse], norm_type, error_if_nonfinite, foreach
     )
     torch.nn.utils.clip_grads_with_norm_(dense, max_norm, norm, foreach)
+    scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
     for parameter, grad in sparse:  # Not in place: autograd may give two tables the same values.
-        scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
         values = grad._values() * scale.to(grad.device)
         parameter.grad = torch.sparse_coo_tensor(
             grad._indices(), values, grad.shape, is_coalesced=True, check_invariants=False

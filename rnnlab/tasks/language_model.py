@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from torchmetrics import Metric
 
 from rnnlab import nn
-from rnnlab.compiler.modes import has_hooks
+from rnnlab.compiler.modes import runs_only
 from rnnlab.data import PADDING, TextData, Window, read_text
 from rnnlab.data.vocabulary import tokenize
 from rnnlab.nn.output_layer import linear_losses, output_layer
@@ -81,7 +81,7 @@ class LanguageModel(ScoredTask):
         return losses.sum(dim=0), (batch.targets != PADDING).sum()
 
     def _losses(self, batch: Window, state: Any) -> tuple[Float[Tensor, "time batch"], Any]:
-        head = output_layer(self.model) if self._is_plain() else None
+        head = output_layer(self.model) if runs_only(self, LanguageModel.forward) else None
         if head is None:
             logits, state = self(batch.inputs, state)
             return step_losses(logits, batch.targets), state
@@ -132,16 +132,11 @@ class LanguageModel(ScoredTask):
                 for chunk in inputs.split(_PROMPT_CHUNK):
                     steps, state = self(chunk, state)
                 logits, stepper = steps[-1], None
-                if not generated and self._is_plain():
+                if not generated and runs_only(self, LanguageModel.forward):
                     stepper = stepper_for(self.model, inputs[:1], state)
             generated.append(_draw(logits[0], barred, temperature, chance))
             inputs = inputs.new_full((1, 1), generated[-1])
         return self.vocabulary.extend(prompt, generated)
-
-    def _is_plain(self) -> bool:
-        """Whether a call of the task is a call of its model, and no more."""
-        forward = getattr(self.forward, "__func__", None)
-        return forward is LanguageModel.forward and not has_hooks(self)
 
     def predict_file(self, path: Path, seed: int = 0) -> Iterator[str]:
         yield self.generate(read_text(path, self.encoding), seed=seed)

@@ -56,8 +56,7 @@ class Script:
 
     def pack(self, matrix: At, shape: Sequence[int], strides: Sequence[int]) -> At:
         depth, columns = shape
-        size = -(-depth // self.products.terms) * padded_columns(columns, self.dtype)
-        panels = self.reserve(Area.COMMON, size)
+        panels = self.reserve(Area.COMMON, self.products.packed_size(depth, columns, self.dtype))
         self.add(Section.PREPARE, Action.PACK, (panels, matrix), *strides, depth, columns)
         return panels
 

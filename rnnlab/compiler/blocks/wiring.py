@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from rnnlab.compiler.fused import FusedLoop
-from rnnlab.compiler.graph import Trace, apply, spec
+from rnnlab.compiler.graph import Trace, apply, is_weight_product, spec
 from rnnlab.compiler.operations import aten, family
 from rnnlab.compiler.program import Extent
 from rnnlab.compiler.schedule import Stage
@@ -59,8 +59,7 @@ class Wiring:
             if extent is Extent.SHARED:
                 self.views[i] = self._view(node, is_matrix=node in stage.weights)
             elif (
-                node.target is aten.mm.default
-                and [operand in varying for operand in node.args] == [True, False]
+                is_weight_product(node, varying)
                 and spec(node) == ((trace.batch, *spec(node).shape[1:]), loop.dtype)
                 and all(spec(node.all_input_nodes[1]).shape)
                 and set(node.users) <= set(stage.nodes)

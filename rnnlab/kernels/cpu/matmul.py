@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel, call_routine, threads_for
 from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW
-from rnnlab.kernels.cpu.panels import ADD, Routines, padded_columns, panel_share, routines
+from rnnlab.kernels.cpu.panels import ADD, Routines, panel_share, routines
 from rnnlab.kernels.cpu.vector import Pointer, advance
 from rnnlab.kernels.memory import empty_large
 
@@ -20,7 +20,7 @@ BLOCK_ROWS = 48
 def pack(b: Tensor, using: Routines) -> Tensor:
     """The panels of the matrix `b`, which may have any strides."""
     (depth, columns), b = b.shape, _dense_one_way(b)
-    panels = empty_large((-(-depth // using.terms) * padded_columns(columns, b.dtype),), b)
+    panels = empty_large((using.packed_size(depth, columns, b.dtype),), b)
     threads = threads_for(16 * b.numel(), at_most=columns)
     _PACK(using.fill, panels, b, *b.stride(), depth, columns, threads=threads)
     return panels

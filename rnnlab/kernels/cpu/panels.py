@@ -1,7 +1,7 @@
 """The two routines behind every product: one packs the right operand, one multiplies by it.
 
 Axes: `c[rows, columns] = a[rows, depth] @ b[depth, columns]`; names such as `a_row` are strides.
-Panels are `[panel, depth, PANEL_WIDTH]`: each holds the columns of one tile. Other kernels call the
+Panels are `[panel, depth, width]`: each holds the columns of one tile. Other kernels call the
 routines by address, so each is compiled once.
 """
 
@@ -51,6 +51,9 @@ class Routines(NamedTuple):
     terms: int
     """How many terms of a sum share one value of a panel."""
 
+    def packed_size(self, depth: int, columns: int, dtype: torch.dtype) -> int:
+        return -(-depth // self.terms) * padded_columns(columns, dtype)
+
 
 @cache
 def routines(dtype: torch.dtype, narrow: torch.dtype | None = None) -> Routines:
@@ -61,12 +64,9 @@ def routines(dtype: torch.dtype, narrow: torch.dtype | None = None) -> Routines:
     return Routines(module.fill.address, module.multiply.address, terms)
 
 
-def panel_width(dtype: torch.dtype) -> int:
-    return TILE_VECTORS * VECTOR_BYTES // dtype.itemsize
-
-
 def padded_columns(columns: int, dtype: torch.dtype) -> int:
-    return -(-columns // panel_width(dtype)) * panel_width(dtype)
+    width = TILE_VECTORS * VECTOR_BYTES // dtype.itemsize
+    return -(-columns // width) * width
 
 
 @helper

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rnnlab.compiler.modes import has_hooks
+from rnnlab.compiler.modes import runs_only
 from rnnlab.nn.weights import reinitialize
 
 State = Any
@@ -50,7 +50,7 @@ class Cell(nn.Module):
 
     def runs_only(self, forward: Callable[..., Any]) -> bool:
         """Whether a call runs `forward` and nothing else: no override, patch or hook."""
-        return getattr(self.forward, "__func__", None) is forward and not has_hooks(self)
+        return runs_only(self, forward)
 
     def library_kernel(self, x: Tensor) -> SequenceFunction | None:
         """PyTorch's own kernel for all steps of this cell, if it beats generated code on `x`."""
