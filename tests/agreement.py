@@ -31,6 +31,24 @@ class FunctionCell(nn.Cell):
         return h, h
 
 
+class Tangled(nn.Cell):
+    """One matrix serves through overlapping views, both ways round, in and before the loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(12, 9) / 3)
+        self.vectors = torch.nn.Parameter(torch.randn(5, 5))
+
+    def initial_state(self, batch_size):
+        return self.zeros(batch_size, 5)
+
+    def forward(self, x, h):
+        w = self.weight
+        gate = torch.sigmoid(x @ w[:3, :5] + h @ w[2:7, 1:6].t() + self.vectors[1])
+        new = torch.tanh(x @ w[4:9, 2:5].t() + (gate * h) @ w[1:11:2, ::2] + self.vectors[:, 1])
+        return new + x.sum(dim=1, keepdim=True), gate * h + new
+
+
 def sequence(*shape, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, requires_grad=True)
 
@@ -66,6 +84,14 @@ def observe(layer, x, state=None, **options):
     leaves = [leaf for leaf in leaves if leaf is not None and leaf.requires_grad]
     grads = torch.autograd.grad(loss, leaves, materialize_grads=True) if leaves else ()
     return {"results": results, "terms": seen[1], "gradients": grads, "generator": generator_after}
+
+
+def assert_as_plain(layer, x, state=None, **options):
+    actual = observe(layer, x, state, **options)
+    with plain_loops(layer):
+        torch.testing.assert_close(
+            actual, observe(layer, x, state, **options), **TOLERANCES[torch.float64]
+        )
 
 
 def assert_agrees(layer, x, state=None, runs=None, **options):

@@ -8,18 +8,24 @@ import torch
 from rnnlab.compiler import layout, routine_cpu
 from rnnlab.compiler.blocks import cut, loop
 from rnnlab.kernels.cpu import launch
+from rnnlab.nn.repeats import Repeats
+
+# What an earlier call has worked out would hide the settings.
+_FORGETFUL = (
+    (Repeats, "run", lambda *_: None),
+    (Repeats, "remember", lambda *_: None),
+    (loop.BlockedLoop, "_passes_for", lambda *arguments: loop._Passes(*arguments)),
+)
 
 
 @contextmanager
 def _with(threads, *settings):
     before = torch.get_num_threads()
     with ExitStack() as stack:
-        for owner, name, value in settings:
+        for owner, name, value in (*_FORGETFUL, *settings):
             stack.enter_context(patch.object(owner, name, value))
         stack.callback(torch.set_num_threads, before)
-        stack.callback(cut._dense_cut.cache_clear)
         torch.set_num_threads(threads)
-        cut._dense_cut.cache_clear()
         yield
 
 
@@ -38,6 +44,7 @@ def small_blocks(threads=1, recompute=True):
         (launch, "WORK_PER_THREAD", 1),
         (cut, "BLOCK_ROWS", 1),
         (cut, "SHARE_ROWS", 1),
+        (cut, "IN_PLACE_ROWS", 0),
         (cut, "MIN_UNKEPT_STEPS", 2),
         (cut, "KEPT_SHARE", 0.5),
         (loop, "RECOMPUTE_BYTES", least),

@@ -11,8 +11,8 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.fused import FusedLoop
 from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.routine_cpu import CpuRoutine
+from rnnlab.kernels.cpu.in_place import describe_matrix, routines_in_place
 from rnnlab.kernels.cpu.launch import Launch
-from rnnlab.kernels.cpu.matvec import describe_matrix, matvec_routine
 
 Workspace = tuple[Launch, list[Tensor]]
 
@@ -36,8 +36,8 @@ class Binding:
         if any(m is None for m in matrices) or not all(map(Tensor.is_contiguous, vectors.values())):
             raise CompileError("a weight is not contiguous")
 
-        leading: list[Any] = [1, matvec_routine(loop.dtype), Layout(1, batch).table(1), like]
-        leading += matrices
+        multiply = routines_in_place(loop.dtype).multiply
+        leading: list[Any] = [1, multiply, Layout(1, batch).table(1), like, *matrices]
         arguments = leading + [vectors.get(buffer, like) for buffer in source.buffers]
         self._launch = routine.kernel.prepare(*arguments)
         self._kept_alive = arguments, fixed

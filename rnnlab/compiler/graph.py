@@ -66,6 +66,14 @@ class Trace:
     def inputs(self) -> list[Node]:
         return self.graph.find_nodes(op="placeholder")
 
+    @cached_property
+    def given(self) -> list[tuple[Node, int]]:
+        return [(node, node.meta["position"]) for node in self.inputs if "position" in node.meta]
+
+    @cached_property
+    def literals(self) -> dict[Node, Tensor]:
+        return {node: node.meta["literal"] for node in self.inputs if "position" not in node.meta}
+
     def varying(self) -> set[Node]:
         """The nodes whose value may differ from step to step."""
         found = {*self.sequences, *(s for s, after in self.next.items() if after is not s)}
@@ -108,11 +116,8 @@ def apply(node: Node, values: Mapping[Node, Any]) -> Any:
     return node.target(*args, **kwargs)  # type: ignore[operator]
 
 
-def input_values(trace: Trace, tensors: Sequence[Tensor]) -> dict[Node, Any]:
-    return {
-        node: tensors[node.meta["position"]] if "position" in node.meta else node.meta["literal"]
-        for node in trace.inputs
-    }
+def input_values(trace: Trace, tensors: Sequence[Tensor | None]) -> dict[Node, Any]:
+    return trace.literals | {node: tensors[position] for node, position in trace.given}
 
 
 def run_nodes(nodes: Iterable[Node], values: dict[Node, Any]) -> dict[Node, Any]:

@@ -1,6 +1,6 @@
 """A scheduled step, ready to run on sequences of any length."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,12 +15,13 @@ from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.explanation import Explanation
 from rnnlab.compiler.fused import FusedLoop, boundary
 from rnnlab.compiler.graph import Trace, spec
-from rnnlab.compiler.operations import is_random
+from rnnlab.compiler.layout import Layout
+from rnnlab.compiler.operations import MOVEMENTS, family, is_cheap, is_random
 from rnnlab.compiler.record import own_autograd
 from rnnlab.compiler.route import Route
 from rnnlab.compiler.schedule import Kind, Stage, schedule, whole_step
 from rnnlab.compiler.target import autocast_dtype
-from rnnlab.compiler.trace import Call
+from rnnlab.compiler.trace import Call, Repeat
 
 
 class Plan:
@@ -99,6 +100,15 @@ class Plan:
             return False
         return True
 
+    @cached_property
+    def saves_work(self) -> bool:
+        """Whether it has a kernel, or takes a product or work on a matrix out of its loops."""
+        once, *stages = self.stages
+        hoisted = [n for stage in stages if stage.kind is Kind.ALL_STEPS for n in stage.nodes]
+        made = [n for n in once.nodes if "spec" in n.meta and family(n.target) not in MOVEMENTS]
+        on_matrix = any(len(spec(node).shape) > 1 for node in made)
+        return bool(self.kernels) or on_matrix or not all(map(is_cheap, hoisted))
+
     def explain(self, skipping: bool = False) -> Explanation:
         return describe(self, skipping)
 
@@ -110,6 +120,20 @@ class Plan:
             with torch.autocast(kind, enabled=False):
                 return self.run(call, mask, recompute)
         return self._route(call, mask, recompute).run(call, mask, recompute)
+
+    def repeat(self, call: Call, recompute: bool | None) -> Repeat:
+        """For calls with no mask, and with the shapes and threads of this one."""
+        direct = None if call.target.narrow else self._route(call, None, recompute).direct
+        if direct is None:
+            return call.repeated_by(partial(self.run, recompute=recompute))
+        layout, weights, form = (
+            Layout(*call.sequences[0].shape[:2]),
+            call.watch.tensors,
+            call.forms[1],
+        )
+        return Repeat(
+            lambda x, states: direct.run(layout, [x, *states, *weights], form, recompute), True
+        )
 
     def _route(self, call: Call, mask: Tensor | None, recompute: bool | None) -> Route:
         if call.target.is_gpu or not self.kernels:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from rnnlab.compiler.blocks.loop import BlockedLoop
+from rnnlab.compiler.direct import Direct
 from rnnlab.compiler.eager import run_eagerly
 from rnnlab.compiler.graph import apply, input_values, is_weight_product, run_nodes, spec
 from rnnlab.compiler.layout import Layout, MaskedLayout, PackedLayout
@@ -57,14 +58,22 @@ class Route:
         ]
         only_blocked = blocked.keys() >= set(self._stages) and made.issuperset(self._outputs)
         self._masked_layout = MaskedLayout if only_blocked else PackedLayout
+        carried = {state for stage in self._stages for state in stage.carries}
+        self.direct = None
+        if only_blocked and all(self._is_fresh) and carried.issuperset(trace.states):
+            loops = {stage: blocked[stage] for stage in self._stages}
+            self.direct = Direct(trace, self._once, loops, self._spent)
 
     def run(self, call: Call, mask: Tensor | None, recompute: bool | None) -> tuple[Any, Any]:
+        steps, batch = call.sequences[0].shape[:2]
+        if self.direct is not None:
+            layout = self._layout(steps, batch, mask)
+            return self.direct.run(layout, call.tensors, call.forms[1], recompute)
         values: dict[Any, Any] = input_values(self.trace, call.tensors)
         run_nodes(self._once.nodes, values)
         for weight in self._narrow_weights:
             values[weight, call.target.narrow] = values[weight].to(call.target.narrow)
         states = {state: values[state] for state in self.trace.states}
-        steps, batch = call.sequences[0].shape[:2]
         lengths = divide(steps, batch, self._row_bytes, call.target, mask)
         if len(lengths) == 1:
             outputs = self._run_span(steps, batch, mask, values, states, recompute, copy=True)
@@ -91,7 +100,7 @@ class Route:
         copy: bool,
     ) -> list[Tensor]:
         """Moves `states` on, and returns the outputs; with `copy`, in memory of their own."""
-        layout = Layout(steps, batch) if mask is None else self._layout(mask)
+        layout = self._layout(steps, batch, mask)
         # A varying node has its values at all steps here; any other has its one value.
         for node in self.trace.sequences:
             values[node] = layout.pack(values[node])
@@ -110,8 +119,8 @@ class Route:
         values.clear()
         return outputs
 
-    def _layout(self, mask: Tensor) -> Layout:
-        return Layout(*mask.shape) if mask.all() else self._masked_layout(mask)
+    def _layout(self, steps: int, batch: int, mask: Tensor | None) -> Layout:
+        return Layout(steps, batch) if mask is None or mask.all() else self._masked_layout(mask)
 
     def _run(
         self,

@@ -18,8 +18,8 @@ from rnnlab.compiler.fused import FusedLoop
 from rnnlab.compiler.graph import Trace, input_values, run_nodes
 from rnnlab.compiler.routine_cpu import CpuRoutine
 from rnnlab.compiler.schedule import whole_step
-from rnnlab.compiler.trace import Call
-from rnnlab.compiler.trees import first_part, unflatten
+from rnnlab.compiler.trace import Call, Repeat
+from rnnlab.compiler.trees import first_part, kind_of, unflatten
 from rnnlab.compiler.watch import Watch
 
 # Beyond this many multiply-adds, PyTorch's products on several threads are the faster.
@@ -76,8 +76,8 @@ class StepKernel:
         outputs = unflatten(self.trace.output_form, [r.unsqueeze(0) for r in results[count:]])
         return outputs, unflatten(call.forms[1], results[:count])
 
-    def run_if_bound(self, call: Call) -> tuple[Any, Any] | None:
-        return self.run(call) if self.bind(call) else None
+    def repeat(self, call: Call) -> Repeat:
+        return call.repeated_by(lambda other: self.run(other) if self.bind(other) else None)
 
     def explain(self) -> Explanation:
         return Explanation("compiled", "a single step runs as one kernel", (), self._loop.source)
@@ -87,12 +87,12 @@ class Guard:
     """Admits steps like that of the sequence `x`, while `module` stays as it is."""
 
     def __init__(self, module: nn.Module, x: Tensor) -> None:
-        self._input = _kind_of(x[0])
+        self._input = kind_of(x[0])
         self._watch = Watch(module)
         self._places = _places(self._watch.tensors)
 
     def admits(self, x: Any) -> bool:
-        fits = _kind_of(x) == self._input
+        fits = kind_of(x) == self._input
         return fits and self._watch.holds() and _places(self._watch.tensors) == self._places
 
 
@@ -104,7 +104,7 @@ class Stepper:
 
     def __init__(self, kernel: StepKernel, call: Call, layer: nn.Module) -> None:
         (x,) = call.sequences
-        self._guard, self._input = Guard(layer, x), _kind_of(x)
+        self._guard, self._input = Guard(layer, x), kind_of(x)
         self._binding, self._workspace = kernel.binding, kernel.binding.workspace()
         self._states, self._state_form = call.states, call.forms[1]
         self._outputs = first_part(kernel.trace.output_form)
@@ -115,7 +115,7 @@ class Stepper:
 
     def take_sequence(self, x: Any) -> Any:
         """As `advance`, from and to `[1, batch, ...]`, for a caller that guards the layer."""
-        if _kind_of(x) != self._input:
+        if kind_of(x) != self._input:
             return None
         return unflatten(self._outputs, [y.unsqueeze(0) for y in self._take(x)])
 
@@ -126,10 +126,6 @@ class Stepper:
 
     def state(self) -> Any:
         return unflatten(self._state_form, self._states)
-
-
-def _kind_of(x: Any) -> tuple[Any, ...] | None:
-    return (x.shape, x.dtype, x.is_cpu, x.layout) if type(x) in (Tensor, nn.Parameter) else None
 
 
 def _places(weights: Sequence[Tensor]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,14 @@ from rnnlab.compiler.record import Recorder, own_autograd
 from rnnlab.compiler.target import Target, autocast_dtype
 from rnnlab.compiler.trees import Form, flatten, unflatten
 from rnnlab.compiler.watch import Watch, describe, without_side_effects
+
+
+class Repeat(NamedTuple):
+    """Runs a call again on another sequence and the tensors of another state."""
+
+    run: Callable[[Tensor, list[Any]], Any]
+    takes_zeros: bool = False
+    """Whether None may stand for a state of zeros."""
 
 
 @dataclass
@@ -42,16 +50,16 @@ class Call:
                 raise CompileError("its state holds something other than batch-first tensors")
         if not batch:
             raise CompileError("the batch is empty")
-        if target.narrow:
-            leaves = tuple(
-                [t.float() if t.dtype == target.narrow else t for t in g] for g in leaves
-            )
         return cls(step, leaves[0], leaves[1], leaves[2], forms, watch, target)
 
-    def repeated_by(self, run: Callable[["Call"], Any]) -> Callable[[Tensor, list[Tensor]], Any]:
+    def __post_init__(self) -> None:
+        for group in (self.sequences, self.states, self.constants) if self.target.narrow else ():
+            group[:] = (t.float() if t.dtype == self.target.narrow else t for t in group)
+
+    def repeated_by(self, run: Callable[["Call"], Any]) -> Repeat:
         """`run` on this call with another sequence and state. It holds none of this one's."""
         forms, watch, target = self.forms, self.watch, self.target
-        return lambda x, states: run(Call(None, [x], states, [], forms, watch, target))
+        return Repeat(lambda x, states: run(Call(None, [x], states, [], forms, watch, target)))
 
     @property
     def batch(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten
 
 Form = Hashable
@@ -25,6 +25,11 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
         return function(tree)
     leaves, form = flatten(tree)
     return unflatten(form, [function(x) if isinstance(x, Tensor) else x for x in leaves])
+
+
+def kind_of(x: Any) -> tuple[Any, ...] | None:
+    """What a kernel on the CPU assumes of a tensor. None for anything else."""
+    return (x.shape, x.dtype, x.is_cpu, x.layout) if type(x) in (Tensor, nn.Parameter) else None
 
 
 def first_part(form: Any) -> Form:

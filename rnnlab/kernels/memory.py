@@ -3,11 +3,17 @@
 import ctypes
 import mmap
 import sys
+import weakref
+from collections import deque
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
+# From this size on, `malloc` takes new pages every time, and Linux has to clear each of them.
+REUSED_BYTES = 32 << 20
+_spare_blocks: deque[mmap.mmap] = deque()
 
 
 def empty_large(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -24,6 +30,36 @@ def empty_large(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None 
             ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
         )
     return table
+
+
+def scratch(count: int, like: Tensor) -> Tensor:
+    """Host memory for values that no user sees. A large block is used again once it is let go.
+
+    Linux may take a spare block's pages whenever it needs them. There are never more blocks than
+    were once in use together.
+    """
+    size = count * like.itemsize
+    if size < REUSED_BYTES or sys.platform != "linux":
+        return empty_large((count,), like)
+    block = _spare_block(size) or _advise(mmap.mmap(-1, size, mmap.MAP_PRIVATE), mmap.MADV_HUGEPAGE)
+    lease = memoryview(block)
+    weakref.finalize(lease, lambda: _spare_blocks.append(_advise(block, mmap.MADV_FREE)))
+    return torch.frombuffer(lease, dtype=like.dtype, count=count)
+
+
+def _spare_block(size: int) -> mmap.mmap | None:
+    """The first that is large enough. Those before it go, so that a larger one replaces them."""
+    with suppress(IndexError):
+        while len(block := _spare_blocks.pop()) < size:
+            pass
+        return block
+    return None
+
+
+def _advise(block: mmap.mmap, advice: int) -> mmap.mmap:
+    with suppress(OSError):  # A kernel may be built without it.
+        block.madvise(advice)
+    return block
 
 
 def _is_host_memory(tensor: Tensor) -> bool:

@@ -26,7 +26,7 @@ class Choice(NamedTuple):
     run: Callable[[], tuple[Any, State]]
     explain: Callable[[], Explanation]
     kernel: tuple[Any, Callable[[Any], Any]] | None = None
-    """The compiler's `Call`, and what runs any other like it."""
+    """The compiler's `Call`, and what makes a `Repeat` of it."""
 
 
 class Chooser:
@@ -86,7 +86,7 @@ class Chooser:
         single = steps == 1 and "mask" not in loop.sequences and not torch.is_grad_enabled()
         single = single and not (target.is_gpu or target.narrow)
         if single and (step := self.planner.step_kernel(call := self._call(loop, target))):
-            return Choice(partial(step.run, call), step.explain, (call, step.run_if_bound))
+            return Choice(partial(step.run, call), step.explain, (call, step.repeat))
         # Under autocast, a library's kernel would keep the state in 16 bits.
         plain = plain and not target.narrow and "cudnn" in (target.ways or ["cudnn"])
         if plain and "states" not in loop.constants and (kernel := loop.cell.library_kernel(x)):
@@ -123,11 +123,12 @@ class Chooser:
     def _planned(self, loop: Loop, target: Target, strict: bool) -> Choice:
         call = self._call(_without_padding_values(loop), target)
         plan = self.planner.plan(call)
-        # A plan runs without autocast, which a loop in PyTorch would miss.
-        if plan.obstacles and (strict or target.narrow):
+        # A plan runs without autocast, which a loop in PyTorch would miss; and replaying a trace
+        # takes a quarter longer than the cell's own code.
+        if plan.obstacles and (strict or target.narrow or not plan.saves_work):
             raise CompileError("; ".join(plan.obstacles.values()))
-        run = partial(plan.run, recompute=loop.recompute)
-        return Choice(partial(run, call), plan.explain, (call, run))
+        repeat = partial(plan.repeat, recompute=loop.recompute)
+        return Choice(partial(plan.run, call, None, loop.recompute), plan.explain, (call, repeat))
 
 
 def _eagerly(loop: Loop, reason: str) -> Choice:

@@ -55,9 +55,17 @@ class Parts(nn.Module):
         return list(self._modules.items())
 
 
+def flag(module: nn.Module, name: str) -> bool:
+    """An attribute that most modules lack. `nn.Module` is slow to raise the error for that."""
+    kind = type(module)
+    may_have = name in module.__dict__ or hasattr(kind, name)
+    may_have = may_have or getattr(kind, "__getattr__", None) is not nn.Module.__getattr__
+    return may_have and bool(getattr(module, name, False))
+
+
 def holds_recurrence(module: nn.Module) -> bool:
     """Whether `module` is called as `Recurrent` is, and returns `(y, state)`."""
-    return bool(getattr(module, "holds_recurrence", False))
+    return flag(module, "holds_recurrence")
 
 
 def run_layer(
@@ -88,12 +96,12 @@ class Container(nn.Module):
 
     @property
     def batch_first(self) -> bool:
-        return any(getattr(layer, "batch_first", False) for layer in self.layers)
+        return any(flag(layer, "batch_first") for layer in self.layers)
 
     @property
     def changes_steps(self) -> bool:
         """Its output has other steps than its input, so the input's padding does not apply."""
-        return any(getattr(layer, "changes_steps", False) for layer in self.layers)
+        return any(flag(layer, "changes_steps") for layer in self.layers)
 
     def in_own_layout(self) -> AbstractContextManager[None]:
         """Tells samplers and locked dropout among the layers which axis is time."""

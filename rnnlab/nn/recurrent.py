@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.utils._pytree import tree_map, tree_map_only
 
 from rnnlab.compiler import Explanation
+from rnnlab.compiler.modes import runs_only
 from rnnlab.nn.backend import BACKENDS, Chooser
 from rnnlab.nn.cells.base import Cell, State
 from rnnlab.nn.convert import layer_from_torch
@@ -88,6 +89,11 @@ class Recurrent(nn.Module):
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {name!r}")
         self._backend = name
 
+    @property
+    def hides_input(self) -> bool:
+        """Whether nothing but the loop gets to see or to change a call's input."""
+        return type(self) is Recurrent and runs_only(self, Recurrent.forward)
+
     def initial_state(self, batch_size: int) -> State:
         state = self.cell.initial_state(batch_size)
         return state if self.learned_state is None else self.learned_state(state)
@@ -106,7 +112,7 @@ class Recurrent(nn.Module):
             return torch.compiler.disable(Recurrent.forward)(self, x, state, mask, reset, lengths)
         result, stream = None, scope.stream
         unpadded = mask is None and reset is None and lengths is None and not self.mask_zero
-        if unpadded and stream is None and type(x) is Tensor and x.dim() > 1:
+        if unpadded and (stream is None or not stream.cut) and type(x) is Tensor and x.dim() > 1:
             result = self._chooser.repeats.run(self, swap_axes(x) if self.batch_first else x, state)
         if result is None:
             loop = self.loop(x, state, mask, reset, lengths)

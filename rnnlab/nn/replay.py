@@ -30,7 +30,7 @@ class StreamCall:
         self.steps = steps
         self.seeds = seeds
         self._seeds_before = len(seeds)
-        self._asked = self._cut = 0
+        self._asked = self.cut = 0
 
     def run(
         self, x: Any, state: Any, options: dict[str, Any], tape: Tape | None
@@ -47,12 +47,12 @@ class StreamCall:
 
     def old_steps(self, x: Any) -> int:
         """How many of a layer's first steps lie before the window."""
-        if self._cut and len(first_tensor(x)) != self.steps:
+        if self.cut and len(first_tensor(x)) != self.steps:
             raise ValueError(
                 f"`rho` cannot cut inside a chunk of {self.steps} steps, since one of the layers "
                 f"sees {len(first_tensor(x))}; make `rho` a multiple of the chunks' length"
             )
-        return self._cut
+        return self.cut
 
 
 class RepeatableCall(StreamCall):
@@ -67,7 +67,7 @@ class RepeatableCall(StreamCall):
         self._large_buffers: list[tuple[Tensor, int]] = []
 
     def __call__(self, tensors: list[Any], cut: int) -> list[Tensor]:
-        self._cut = cut
+        self.cut = cut
         state, (x, options) = self.inputs.unflatten(tensors)
         device, tape = tree_leaves(x)[0].device, Tape()
         with ExitStack() as stack:

@@ -2,11 +2,22 @@
 
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from rnnlab.compiler.lookup import Lookup, mark_lookup
+from rnnlab.compiler.modes import active_mode, runs_only
 from rnnlab.nn.cells.base import State
 from rnnlab.nn.padding import Lengths, zero_rows
-from rnnlab.nn.parts import Container, Modules, Parts, holds_recurrence, run_layer, states_by_name
+from rnnlab.nn.parts import (
+    Container,
+    Modules,
+    Parts,
+    flag,
+    holds_recurrence,
+    run_layer,
+    states_by_name,
+)
 
 
 class Sequential(Container):
@@ -51,16 +62,30 @@ class Sequential(Container):
         before = states_by_name(state, recurrent)
         after, nonzero = {}, None
         with self.in_own_layout():
-            for name, layer in layers:
-                if getattr(layer, "mask_zero", False) and isinstance(x, Tensor):
+            for i, (name, layer) in enumerate(layers):
+                if flag(layer, "mask_zero") and isinstance(x, Tensor):
                     nonzero = ~zero_rows(x)
-                last = getattr(layer, "changes_steps", False)
+                last = flag(layer, "changes_steps")
                 if last and nonzero is not None:
                     padding["mask"] = nonzero if mask is None else nonzero & mask
                 if name in recurrent:
                     x, after[name] = run_layer(layer, x, state=before.get(name), **padding)
+                elif i + 1 < len(layers) and _may_fold(layer, layers[i + 1][1]):
+                    keys, x = x, layer(x)
+                    mark_lookup(x, Lookup(layer.weight, keys))
                 else:
                     x = layer(x)
                 if last:  # The padding was that of the steps before this layer.
                     padding, mask, nonzero = {}, None, None
         return x, after
+
+
+def _may_fold(embedding: nn.Module, loop: nn.Module) -> bool:
+    """Whether a plain lookup goes to a plain loop, with nothing to see what passes between."""
+    if type(embedding) is not nn.Embedding or not hasattr(type(loop), "hides_input"):
+        return False
+    if torch.compiler.is_compiling() or active_mode():
+        return False
+    if embedding.sparse or embedding.scale_grad_by_freq or embedding.padding_idx is not None:
+        return False
+    return runs_only(embedding, nn.Embedding.forward) and flag(loop, "hides_input")

@@ -32,6 +32,8 @@ def check_results():
     for options in {}, {"lengths": torch.randint(12, (29,))}:
         ours, plain = (results(cell, backend, x, **options) for backend in ("compiled", "eager"))
         assert_close(ours, plain, rtol=1e-3, atol=1e-3)
+    few = x[:2, :7].detach().requires_grad_()  # The weights are read in place.
+    assert_close(*(results(cell, way, few) for way in ("compiled", "eager")), rtol=1e-3, atol=1e-3)
     with torch.autocast("cpu", torch.bfloat16):
         assert_close(results(cell, "compiled", x, **options)[0], plain[0], rtol=0, atol=0.1)
 
@@ -44,7 +46,8 @@ def count_instructions():
     counts = {}
     for name, module in list(sys.modules.items()):
         if name.startswith("rnnlab_"):
-            kernel = module.body.__name__ if hasattr(module, "body") else "multiply"
+            product = "in place" if hasattr(module, "multiply_dots") else "multiply"
+            kernel = module.body.__name__ if hasattr(module, "body") else product
             function = module.entry if hasattr(module, "body") else module.multiply
             lines = re.findall(ARITHMETIC, function._library.get_asm_str(), re.MULTILINE)
             vector = sum(bool(re.search(FULL_WIDTH, line)) for line in lines)

@@ -4,7 +4,14 @@ from itertools import accumulate
 
 import pytest
 import torch
-from agreement import assert_agrees, flags, observe, random_state, sequence
+from agreement import (
+    Tangled,
+    assert_agrees,
+    assert_as_plain,
+    flags,
+    random_state,
+    sequence,
+)
 from routes import small_blocks, whole_products
 from torch.nn.functional import gelu, layer_norm
 from torch.testing import assert_close
@@ -12,26 +19,6 @@ from torch.testing import assert_close
 from rnnlab import nn
 from rnnlab.compiler.routine_cpu import column_threads
 from rnnlab.kernels.cpu.launch import OPENMP_TEAM
-from rnnlab.nn.inspection import plain_loops
-
-
-class Tangled(nn.Cell):
-    """One matrix serves through overlapping views, both ways round, in and before the loop."""
-
-    def __init__(self):
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.randn(12, 9) / 3)
-        self.vectors = torch.nn.Parameter(torch.randn(5, 5))
-
-    def initial_state(self, batch_size):
-        return self.zeros(batch_size, 5)
-
-    def forward(self, x, h):
-        w = self.weight
-        gate = torch.sigmoid(x @ w[:3, :5] + h @ w[2:7, 1:6].t() + self.vectors[1])
-        new = torch.tanh(x @ w[4:9, 2:5].t() + (gate * h) @ w[1:11:2, ::2] + self.vectors[:, 1])
-        return new + x.sum(dim=1, keepdim=True), gate * h + new
-
 
 CELLS = {
     "tangled": Tangled,
@@ -43,12 +30,6 @@ ROUTES = {
     "recomputed": lambda: small_blocks(threads=3),
     "columns": lambda: whole_products(threads=3),
 }
-
-
-def assert_as_plain(layer, x, state=None, **options):
-    actual = observe(layer, x, state, **options)
-    with plain_loops(layer):
-        assert_close(actual, observe(layer, x, state, **options), rtol=1e-9, atol=1e-10)
 
 
 @pytest.mark.parametrize("route", ROUTES)

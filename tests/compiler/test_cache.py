@@ -19,7 +19,7 @@ with torch.no_grad():
 """
 
 
-def start(cache, steps=4, batch=2, **variables):
+def start(cache, steps=9, batch=2, **variables):
     environment = {**os.environ, "RNNLAB_CACHE_DIR": str(cache), **variables}
     script = SCRIPT.format(steps=steps, batch=batch)
     return subprocess.Popen([sys.executable, "-c", script], env=environment)
@@ -30,11 +30,11 @@ def machine_code(cache):
 
 
 def test_one_cache_serves_every_process_but_no_other_processor(tmp_path):
-    assert [process.wait() for process in [start(tmp_path) for _ in range(3)]] == [0, 0, 0]
+    assert [process.wait() for process in [start(tmp_path) for _ in range(2)]] == [0, 0]
     compiled = machine_code(tmp_path)
     assert compiled
 
-    assert start(tmp_path, steps=9, batch=1).wait() == 0
+    assert start(tmp_path, steps=20, batch=1).wait() == 0
     assert machine_code(tmp_path) == compiled
 
     assert start(tmp_path, NUMBA_CPU_NAME="generic").wait() == 0

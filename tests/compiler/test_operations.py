@@ -181,8 +181,10 @@ UNFUSABLE = {
 def test_other_operations_loop_in_pytorch_and_are_named(name, batch):
     function, cause = UNFUSABLE[name]
     layer, x = nn.Recurrent(FunctionCell(function)), sequence(6, batch, 6)
-    assert_agrees(layer, x, runs="hoisted")
-    assert cause in layer.explain(x).reason
+    with_product = nn.MultiRNNCell([torch.nn.Linear(6, 6).double(), layer.cell])
+    for each, runs in (layer, "eager"), (nn.Recurrent(with_product), "hoisted"):
+        assert_agrees(each, x, runs=runs)
+        assert cause in each.explain(x).reason
     layer.backend = "compiled"
     with pytest.raises(nn.CompileError, match=f"Cannot fuse FunctionCell: .*{cause}.*eager"):
         layer(x)

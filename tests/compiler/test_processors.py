@@ -31,3 +31,5 @@ def test_narrower_vectors_are_right_and_still_vectors(width, tmp_path):
     for kernel in ("forward", "backward", "multiply"):
         vector, scalar = report["counts"][kernel]
         assert vector > 20 * max(scalar, 1), kernel
+    vector, short = report["counts"]["in place"]  # A dot product ends in ever shorter vectors.
+    assert vector > 5 * short

@@ -1,14 +1,17 @@
 """The vector functions and matrix products, against PyTorch in float64."""
 
 import math
+from itertools import product
 
 import pytest
 import torch
 
 from rnnlab.kernels.cpu import launch
+from rnnlab.kernels.cpu.in_place import describe_matrix, routines_in_place
 from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_PAIRS
 from rnnlab.kernels.cpu.matmul import tiled_matmul
+from rnnlab.kernels.cpu.panels import ADD
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 FUNCTIONS = ["exp", "expm1", "tanh", "sigmoid", "log", "log1p", "erf"]
@@ -55,6 +58,31 @@ def test_products_of_any_shape_and_layout(dtype, threads):
             b = b.t().contiguous().t() if b_turned else b
             error = (tiled_matmul(a, b) - a.double() @ b.double()).abs().max()
             assert error <= 4 * torch.finfo(dtype).eps * depth
+
+
+MULTIPLY = """
+from rnnlab.kernels.cpu.launch import call_routine
+
+def run(part, parts, multiply, c, c_row, a, matrix, rows, depth, columns, flags):
+    call_routine(multiply, c, c_row, a, depth + 1, 1, matrix, rows, depth, columns, flags)
+"""
+
+
+@DTYPES
+def test_products_in_place_touch_nothing_around_their_matrices(dtype):
+    def framed(rows, columns):
+        whole = torch.full((rows + 1, columns + 1), math.nan, dtype=dtype)
+        return whole, whole[:-1, :-1].normal_()
+
+    kernel, multiply = Kernel(MULTIPLY, "run"), routines_in_place(dtype).multiply
+    shapes = product([1, 2, 3, 4, 5, 6, 13], [1, 16, 37], [1, 3, 4, 18, 70])
+    for (rows, depth, columns), turned, add in product(shapes, [False, True], [0, ADD]):
+        (_, a), (whole, c) = framed(rows, depth), framed(rows, columns)
+        b = framed(columns, depth)[1].t() if turned else framed(depth, columns)[1]
+        expected = a.double() @ b.double() + c * bool(add)
+        kernel(multiply, c, columns + 1, a, describe_matrix(b), rows, depth, columns, add)
+        assert (c - expected).abs().max() <= 8 * torch.finfo(dtype).eps * depth
+        assert whole.isnan().sum() == rows + columns + 1
 
 
 @pytest.mark.parametrize("team", [launch._run_team, launch._run_python_threads])

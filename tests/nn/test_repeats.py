@@ -4,23 +4,16 @@ import weakref
 
 import pytest
 import torch
-from agreement import observe, sequence
+from agreement import assert_as_plain, observe, sequence
 from torch.testing import assert_close
 
 from rnnlab import nn
-from rnnlab.nn.inspection import plain_loops
 
 
 def warmed(layer, x, state=None):
     for _ in range(2):
         observe(layer, x, state)
     return layer
-
-
-def assert_as_plain(layer, x, state=None):
-    actual = observe(layer, x, state)
-    with plain_loops(layer):
-        assert_close(actual, observe(layer, x, state))
 
 
 def test_a_repeated_call_makes_no_choice(monkeypatch):
@@ -85,3 +78,48 @@ def test_neither_the_input_nor_the_layer_is_kept_alive():
     assert references[0]() is None
     del layer
     assert references[1]() is None
+
+
+class Started(nn.GRUCell):
+    def __init__(self, start):
+        super().__init__(3, 5)
+        self.start = start
+        self.register_buffer("rows", torch.zeros(2, 5))
+
+    def initial_state(self, batch_size):
+        return self.start(self)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda cell: cell.rows,
+        lambda cell: cell.zeros(2, 5).add_(cell.rows),
+        lambda cell: cell.zeros(2, 5) + 1 if cell.rows.any() else cell.zeros(2, 5),
+        lambda cell: cell.rows.new_full((2, 5), cell.rows.tolist()[0][0]),
+    ],
+)
+def test_an_initial_state_that_was_only_zero_by_chance(start):
+    x = sequence(4, 2, 3)
+    layer = warmed(nn.Recurrent(Started(start).double()), x)
+    layer.cell.rows.data.fill_(0.5)
+    assert_as_plain(layer, x)
+
+
+def test_a_start_that_the_layer_is_given_later():
+    x, cell = sequence(4, 2, 3), nn.GRUCell(3, 5).double()
+    learned = nn.Recurrent(cell, learn_initial_state=True).learned_state
+    nn.initialize(learned, 0.5)
+    for name, value in ("learned_state", learned), ("initial_state", lambda _: x.new_ones(2, 5)):
+        layer = warmed(nn.Recurrent(cell), x)
+        setattr(layer, name, value)
+        assert_as_plain(layer, x)
+
+
+def test_a_plain_tuple_and_autocast_repeat_too(monkeypatch):
+    layer, x = nn.Recurrent(nn.LSTMCell(8, 8, layer_norm=True)), torch.randn(4, 2, 8).bfloat16()
+    state = torch.randn(2, 8), torch.randn(2, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        expected = observe(layer, x, state)
+        monkeypatch.setattr(layer, "loop", None)
+        assert_close(observe(layer, x, state), expected, rtol=0, atol=0)

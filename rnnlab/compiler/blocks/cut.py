@@ -1,9 +1,5 @@
 """How one call divides into shares, groups and blocks, and which blocks are computed twice."""
 
-from functools import lru_cache
-from typing import Any
-from weakref import WeakKeyDictionary
-
 from rnnlab.compiler.layout import Layout
 from rnnlab.kernels.cpu.launch import threads_for
 
@@ -13,6 +9,8 @@ BLOCK_ROWS = 192
 SHARE_ROWS = 16
 # A block that is computed twice needs a snapshot of the state, which this many steps make small.
 MIN_UNKEPT_STEPS = 8
+# Up to this many rows over all steps, packing a weight would cost more than it gains.
+IN_PLACE_ROWS = 16
 # The share of the blocks that keep their record when memory is to be saved.
 KEPT_SHARE = 0.1
 
@@ -20,7 +18,9 @@ KEPT_SHARE = 0.1
 class Cut:
     """The first `unkept` blocks of each group keep no record for the backward pass."""
 
-    def __init__(self, layout: Layout, threads: int, recompute: bool) -> None:
+    def __init__(self, layout: Layout, work: int, recompute: bool) -> None:
+        """`work` is that of one step of one row."""
+        threads = threads_for(layout.used * work, min(layout.batch, layout.used // SHARE_ROWS))
         self.layout = layout
         self.table = layout.table(threads)
         self.shares = min(threads, len(self.table))
@@ -31,23 +31,9 @@ class Cut:
         self.block_rows = min(self.block_steps, layout.steps) * self.group_rows
         self.blocks = -(-layout.steps // self.block_steps)
         self.unkept = self.blocks - int(self.blocks * KEPT_SHARE) if recompute else 0
-        self.sizes: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()
-        """What each script has worked out for this cut."""
+        self.packs = layout.used > IN_PLACE_ROWS
 
     def kept_size(self, snapshot_width: int, record_width: int) -> int:
         snapshots = self.unkept * self.group_rows * snapshot_width
         records = (self.blocks - self.unkept) * self.block_rows * record_width
         return len(self.table) * (snapshots + records)
-
-
-def cut_for(layout: Layout, work: int, recompute: bool) -> Cut:
-    """`work` is that of one step of one row."""
-    threads = threads_for(layout.used * work, min(layout.batch, layout.used // SHARE_ROWS))
-    if type(layout) is Layout:
-        return _dense_cut(layout.steps, layout.batch, threads, recompute)
-    return Cut(layout, threads, recompute)
-
-
-@lru_cache(maxsize=64)
-def _dense_cut(steps: int, batch: int, threads: int, recompute: bool) -> Cut:
-    return Cut(Layout(steps, batch), threads, recompute)

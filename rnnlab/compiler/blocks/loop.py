@@ -1,25 +1,27 @@
 """A blocked loop inside autograd."""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from rnnlab.compiler.blocks.cut import Cut, cut_for
+from rnnlab.compiler.blocks.cut import IN_PLACE_ROWS, Cut
+from rnnlab.compiler.blocks.fold import folded_table, folding_pays
 from rnnlab.compiler.blocks.wiring import Wiring
 from rnnlab.compiler.blocks.writer import Writer
 from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
 from rnnlab.compiler.fused import FusedLoop
 from rnnlab.compiler.graph import spec
 from rnnlab.compiler.layout import Layout
+from rnnlab.compiler.lookup import Lookup, lookup_of
 from rnnlab.compiler.program import Extent
 from rnnlab.compiler.routine_cpu import CpuRoutine, column_threads
 from rnnlab.kernels.cpu.instructions import Area
 from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_MATRICES
-from rnnlab.kernels.memory import empty_large
+from rnnlab.kernels.memory import scratch
 
 # Recomputing costs about a fifth more time. It starts where the records would take this many bytes,
 # and this many times the weights' own: below that, they are not what fills the memory.
@@ -29,6 +31,7 @@ SPARED_WORK = 1 << 24
 # Each thread has its own sums of the weights' gradients. With more than HEAVY_WEIGHTS of those,
 # whole products are the faster until a thread has MIN_HEAVY_ROWS over all steps.
 HEAVY_WEIGHTS, MIN_HEAVY_ROWS = 1 << 20, 1024
+MAX_SHAPES = 256
 
 
 class BlockedLoop:
@@ -40,9 +43,12 @@ class BlockedLoop:
         self._own = [math.prod(wiring.views[i].shape) for i, _ in source.weights]
         self._fed = sum(math.prod(w.shape) for feed in wiring.feeds.values() for w in feed.weights)
         self._weights = self._fed + sum(self._own)
-        self._work = source.work + self._fed
+        self.work = source.work + self._fed
         self._casts = [i for i, s in enumerate(wiring.sources) if spec(s.node).dtype != loop.dtype]
         self._recasts = [(i, r[2]) for i, r in enumerate(loop.results) if r[2] != loop.dtype]
+        self._has_backward = "backward" in loop.routines
+        self._passes: dict[Any, _Passes] = {}
+        self._folds: dict[tuple[int, int], BlockedLoop] = {}
 
     @cached_property
     def inference(self) -> Writer:
@@ -61,7 +67,7 @@ class BlockedLoop:
         return Writer(self.loop, self.wiring, training=True, reverse=True).recompute().backward()
 
     def recomputes(self, rows: int, asked: bool | None) -> bool:
-        if "backward" not in self.loop.routines or asked is False:
+        if not self._has_backward or asked is False:
             return False
         records = rows * self.training.script.widths[Area.RECORD]
         least = RECOMPUTE_WEIGHTS * self._weights
@@ -72,74 +78,119 @@ class BlockedLoop:
         threads = torch.get_num_threads()
         if HAS_BFLOAT16_MATRICES and self.loop.target.narrow is torch.bfloat16:
             return rows * self._fed > SPARED_WORK
+        if rows <= IN_PLACE_ROWS and self._weights <= HEAVY_WEIGHTS:
+            return False
         is_heavy = self._weights > HEAVY_WEIGHTS and rows < MIN_HEAVY_ROWS * threads
         if is_heavy or column_threads(self._own, self.loop.dtype, batch) > 1:
             return True
         return batch < threads and rows * self._fed * (1 / batch - 1 / threads) > SPARED_WORK
 
-    def __call__(
-        self, layout: Layout, tensors: list[Tensor], recompute: bool | None
-    ) -> list[Tensor]:
+    def __call__(self, layout: Layout, tensors: list[Any], recompute: bool | None) -> list[Tensor]:
         """From the sources to the final states and the output sequences."""
+        for i, feed in self.wiring.feeds.items():
+            lookup = lookup_of(tensors[feed.source])
+            if lookup is not None and folding_pays(lookup.table, feed, layout.used):
+                return self._fold(i, lookup, layout, tensors, recompute)
         for i in self._casts:
-            tensors[i] = tensors[i].to(self.loop.dtype)
-        if "backward" in self.loop.routines and any(tensor.requires_grad for tensor in tensors):
-            cut = cut_for(layout, self._work, self.recomputes(layout.used, recompute))
-            results = list(_Differentiable.apply(self, cut, *tensors))
+            tensors[i] = None if tensors[i] is None else tensors[i].to(self.loop.dtype)
+        trains = self._has_backward and any(t is not None and t.requires_grad for t in tensors)
+        passes = self._passes_for(layout, trains, recompute)
+        if trains:
+            results = list(_Differentiable.apply(passes, *tensors))
         else:
-            results = self.run_forward(
-                self.inference, cut_for(layout, self._work, False), _dense(tensors)
-            )
+            results = passes.forward(_dense(tensors), None)
         for i, dtype in self._recasts:
             results[i] = results[i].to(dtype)
         return results
 
-    def run_forward(
-        self, writer: Writer, cut: Cut, tensors: list[Tensor], kept: Tensor | None = None
+    def _fold(
+        self, i: int, lookup: Lookup, layout: Layout, tensors: list[Any], recompute: bool | None
     ) -> list[Tensor]:
-        layout, like = cut.layout, self.like
-        results = [_new(layout, extent, shape, like) for extent, shape, _ in self.loop.results]
-        writer.script.run(cut, [*tensors, *writer.numbers, *results], kept, like)
-        layout.fill_copies(results[self.loop.states :])
+        feed, (table, keys) = self.wiring.feeds[i], lookup
+        if (key := (i, len(table))) not in self._folds:
+            self._folds[key] = BlockedLoop(self.loop, self.wiring.folded(*key))
+        tensors[feed.source] = keys.to(torch.int64, copy=True)  # The kernels trust them to stay.
+        return self._folds[key](layout, [*tensors, folded_table(table, feed, tensors)], recompute)
+
+    def _passes_for(self, layout: Layout, trains: bool, recompute: bool | None) -> "_Passes":
+        if type(layout) is not Layout:
+            return _Passes(self, layout, trains, recompute)
+        key = layout.shape, trains, recompute, torch.get_num_threads()
+        if (passes := self._passes.get(key)) is None:
+            if len(self._passes) >= MAX_SHAPES:
+                self._passes.clear()
+            passes = self._passes[key] = _Passes(self, layout, trains, recompute)
+        return passes
+
+
+class _Passes:
+    """A loop's scripts for one layout."""
+
+    def __init__(
+        self, blocked: BlockedLoop, layout: Layout, trains: bool, recompute: bool | None
+    ) -> None:
+        self.blocked, self._layout = blocked, layout
+        cut = Cut(layout, blocked.work, trains and blocked.recomputes(layout.used, recompute))
+        writer = blocked.training if trains else blocked.inference
+        self._forward, self._numbers = writer.script.on(cut), writer.numbers
+        self._results = [self._maker(extent, shape) for extent, shape, _ in blocked.loop.results]
+        if trains:
+            widths = writer.script.widths
+            self.kept_size = cut.kept_size(widths[Area.SNAPSHOT], widths[Area.RECORD])
+            self._back = back = blocked.recomputing if cut.unkept else blocked.backward
+            self._backward = back.script.on(cut)
+            self.reads = [i in back.reads for i in range(len(blocked.wiring.sources))]
+            self._gradients = [
+                self._maker(source.extent, source.shape) if i in back.writes else None
+                for i, source in enumerate(blocked.wiring.sources)
+            ]
+
+    def forward(self, sources: list[Tensor], kept: Tensor | None) -> list[Tensor]:
+        results = [make() for make in self._results]
+        self._forward([kept, *sources, *self._numbers, *results])
+        self._layout.fill_copies(results[self.blocked.loop.states :])
         return results
+
+    def backward(
+        self, saved: list[Any], grads: list[Any], needed: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """`saved` is what was kept, and the sources. Only a state's gradient may be needless."""
+        states = self.blocked.loop.states
+        found = [
+            make() if make and (i >= states or needed[i]) else None
+            for i, make in enumerate(self._gradients)
+        ]
+        self._backward([*saved, *self._back.numbers, *grads, *found])
+        return found
+
+    def _maker(self, extent: Extent, shape: tuple[int, ...]) -> Callable[[], Tensor]:
+        layout, like = self._layout, self.blocked.like
+        if extent is Extent.SEQUENCE:
+            return partial(layout.new_sequence, shape, like)
+        return partial(like.new_empty, (layout.batch, *shape) if extent is Extent.ROWS else shape)
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, blocked: BlockedLoop, cut: Cut, *sources: Tensor) -> tuple[Tensor, ...]:
-        tensors, widths = _dense(sources), blocked.training.script.widths
-        size = cut.kept_size(widths[Area.SNAPSHOT], widths[Area.RECORD])
-        kept = empty_large((size,), blocked.like)
-        results = blocked.run_forward(blocked.training, cut, tensors, kept)
-        writer = blocked.recomputing if cut.unkept else blocked.backward
-        ctx.call = blocked, writer, cut
+    def forward(ctx: Any, passes: _Passes, *sources: Tensor | None) -> tuple[Tensor, ...]:
+        tensors, kept = _dense(sources), scratch(passes.kept_size, passes.blocked.like)
+        results = passes.forward(tensors, kept)
+        ctx.passes = passes
         ctx.save_for_backward(
-            *(t if i in writer.reads else None for i, t in enumerate(tensors)), kept
+            kept, *[t if read else None for t, read in zip(tensors, passes.reads, strict=True)]
         )
         ctx.set_materialize_grads(False)
-        if blocked.constant:
-            ctx.mark_non_differentiable(*(results[i] for i in blocked.constant))
+        if passes.blocked.constant:
+            ctx.mark_non_differentiable(*(results[i] for i in passes.blocked.constant))
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(NO_SECOND_DERIVATIVE)
-        (blocked, writer, cut), (*sources, kept) = ctx.call, _dense(ctx.saved_tensors)
-        like, needed = blocked.like, ctx.needs_input_grad[2:]
-        found = [
-            _new(cut.layout, extent, shape, like) if needed[i] and i in writer.writes else None
-            for i, (_, extent, shape, _) in enumerate(blocked.wiring.sources)
-        ]
-        writer.script.run(cut, [*sources, *writer.numbers, *_dense(grads), *found], kept, like)
-        return None, None, *found
+        saved, needed = _dense(ctx.saved_tensors), ctx.needs_input_grad[1:]
+        return None, *ctx.passes.backward(saved, _dense(grads), needed)
 
 
 def _dense(tensors: Sequence[Any]) -> list[Any]:
     return [None if t is None else t.resolve_neg().contiguous() for t in tensors]
-
-
-def _new(layout: Layout, extent: Extent, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    if extent is Extent.SEQUENCE:
-        return layout.new_sequence(shape, like)
-    return like.new_empty((layout.batch, *shape) if extent is Extent.ROWS else shape)

@@ -1,7 +1,7 @@
 """A script for `kernels.cpu.script`: its instructions, the memory that they use, and a run."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,11 +11,12 @@ from torch import Tensor
 
 from rnnlab.compiler.blocks.cut import Cut
 from rnnlab.compiler.program import aligned_width
+from rnnlab.kernels.cpu.in_place import routines_in_place
 from rnnlab.kernels.cpu.instructions import INSTRUCTION_WORDS, Action, Area, Section
 from rnnlab.kernels.cpu.launch import Launch
 from rnnlab.kernels.cpu.panels import Routines, padded_columns
 from rnnlab.kernels.cpu.script import FIXED_WORDS, RUN_SCRIPT
-from rnnlab.kernels.memory import empty_large
+from rnnlab.kernels.memory import scratch
 
 
 class At(NamedTuple):
@@ -28,6 +29,10 @@ class At(NamedTuple):
     @classmethod
     def tensor(cls, number: int) -> "At":
         return cls(len(Area) + number)
+
+    def or_own(self, own: "At") -> "At":
+        """This tensor for the first share, and `own` for each of the others."""
+        return self._replace(start=own.start + 1)
 
     def shifted(self, distance: int) -> "At":
         return self._replace(offset=self.offset + distance)
@@ -67,18 +72,23 @@ class Script:
         entry = RUN_SCRIPT.entry((None, None, self.dtype, torch.int64, None))
         return entry, torch.tensor(words, device="cpu")
 
-    def run(
-        self, cut: Cut, tensors: Sequence[Tensor | None], kept: Tensor | None, like: Tensor
-    ) -> None:
-        """`tensors` must be contiguous. `kept` holds the snapshots and the kept records."""
-        sizes = cut.sizes.get(self) or cut.sizes.setdefault(self, self._sizes(cut))
-        memory = empty_large((sizes[-1] + cut.shares * sizes[-2],), like)
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in (kept, *tensors)]
-        call = array("q", sizes + addresses)
-        entry, script = self._compiled
-        rest = memory.data_ptr(), script.data_ptr(), call.buffer_info()[0]
-        for first, last in _ALONE if cut.shares == 1 else _TOGETHER[self.reverse]:
-            Launch(entry, (0, 0, first, last, *rest))(cut.shares)
+    def on(self, cut: Cut) -> Callable[[Sequence[Tensor | None]], None]:
+        """A run. It takes the snapshots and kept records, and then contiguous tensors."""
+        sizes, (entry, script) = array("q", self._sizes(cut)), self._compiled
+        like, count = (
+            torch.empty(0, dtype=self.dtype, device="cpu"),
+            sizes[-1] + cut.shares * sizes[-2],
+        )
+        turns = _ALONE if cut.shares == 1 else _TOGETHER[self.reverse]
+
+        def run(tensors: Sequence[Tensor | None]) -> None:
+            memory = scratch(count, like)
+            call = sizes + array("q", [0 if t is None else t.data_ptr() for t in tensors])
+            rest = memory.data_ptr(), script.data_ptr(), call.buffer_info()[0]
+            for sections in turns:
+                Launch(entry, (0, 0, *sections, *rest))(cut.shares)
+
+        return run
 
     def _sizes(self, cut: Cut) -> list[int]:
         """In the order of `Size`."""
@@ -94,13 +104,17 @@ class Script:
                 aligned_width(words * 8 // self.dtype.itemsize),
             ]
         )
+        # Rounded operands have to be packed.
+        packs = cut.packs or self.products.terms > 1
+        using = self.products if packs else routines_in_place(self.dtype)
         indices = cut.table, layout.sources, layout.order
         return [
-            *(self.products.fill, self.products.multiply, self.reverse),
+            *(using.fill, using.multiply, self.reverse),
             *(0 if index is None else index.data_ptr() for index in indices),
             *(layout.steps, layout.batch, len(cut.table), cut.group_rows),
             *(cut.block_steps, cut.block_rows, cut.unkept),
-            *(widths[Area.SNAPSHOT], widths[Area.RECORD], *starts, widths[Area.COMMON]),
+            *(widths[Area.SNAPSHOT], widths[Area.RECORD], *starts),
+            max(widths[Area.COMMON] - widths[Area.SHARE], 0),  # The first share has no sums.
         ]
 
 

@@ -6,7 +6,8 @@ then has one node for the whole layer, rather than one for every transpose and s
 
 import operator
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -45,7 +46,7 @@ class Feed(NamedTuple):
 
 
 class Wiring:
-    """Each input of the loop, by its position, is in `views` or in `feeds`."""
+    """Each input of the loop, by its position, is in `views`, `feeds` or `lookups`."""
 
     def __init__(
         self, trace: Trace, stage: Stage, loop: FusedLoop, needs_grad: Collection[Node]
@@ -53,6 +54,8 @@ class Wiring:
         self.sources: list[Source] = []
         self.views: dict[int, View] = {}
         self.feeds: dict[int, Feed] = {}
+        self.lookups: dict[int, tuple[int, int]] = {}
+        """The sources of its keys and of its table."""
         self._needs_grad = needs_grad
         varying = trace.varying()
         for i, (node, (extent, _, _)) in enumerate(zip(stage.inputs, loop.boundary, strict=False)):
@@ -69,6 +72,16 @@ class Wiring:
                 self.feeds[i] = Feed(self._add(sequence, extent), weights)
             else:
                 self.views[i] = View(self._add(node, extent))
+
+    def folded(self, i: int, rows: int) -> Self:
+        """With keys for the sequence of the feed `i`, and one more source: a table of products."""
+        other, (source, weights) = copy(self), self.feeds[i]
+        node, width = self.sources[source].node, sum(weight.shape[1] for weight in weights)
+        other.sources = [*self.sources, Source(node, Extent.SHARED, (rows, width), True)]
+        other.sources[source] = Source(node, Extent.SEQUENCE, (), False)
+        other.feeds = {j: feed for j, feed in self.feeds.items() if j != i}
+        other.lookups = self.lookups | {i: (source, len(self.sources))}
+        return other
 
     def _add(self, node: Node, extent: Extent) -> int:
         shape = spec(node).shape[extent is not Extent.SHARED :]

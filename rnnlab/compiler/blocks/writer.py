@@ -43,7 +43,7 @@ class Writer:
         self._totals: dict[int, At] = {}
         self._snapshots: dict[Buffer, At] = {}
         if training:  # Both passes lay these out alike.
-            fed = (self.programs.inputs[i] for i in wiring.feeds)
+            fed = (self.programs.inputs[i] for i in (*wiring.feeds, *wiring.lookups))
             for buffer in (self.programs.saved, *(b for b in fed if b in loop.backward.buffers)):
                 self._places[buffer] = self.script.reserve(Area.RECORD, buffer.width)
             for state, _ in self.programs.training.swaps:
@@ -95,6 +95,10 @@ class Writer:
         for i, buffer in programs.input_grads.items():
             if i in self.wiring.feeds:
                 self._feed_backward(i, buffer)
+            elif i in self.wiring.lookups:
+                keys, table = self.wiring.lookups[i]
+                steps = self._total(View(table)), self._place(buffer), self._source(keys)
+                add(Section.BLOCK, Action.GIVE_STEPS, steps, buffer.width, True)
             else:
                 self._give_gradient(self.wiring.views[i], buffer)
         for i, *factors in programs.weight_grads:
@@ -109,6 +113,10 @@ class Writer:
                 places = self._place(buffer).shifted(column), x, self._pack(weight, False)
                 self.script.add(section, Action.MULTIPLY, places, buffer.width, depth, depth, width)
                 column += width
+        for i, (keys, table) in self.wiring.lookups.items():
+            buffer = self.programs.inputs[i]
+            steps = self._place(buffer), self._source(table), self._source(keys)
+            self.script.add(section, Action.TAKE_STEPS, steps, buffer.width, True)
         self._run(routine, section)
 
     def _feed_backward(self, i: int, grad: Buffer) -> None:
@@ -205,11 +213,10 @@ class Writer:
         """Where a share adds up the gradient of a view."""
         if view.source not in self._totals:
             count = torch.Size(self.wiring.sources[view.source].shape).numel()
-            self._totals[view.source] = total = self.script.reserve(Area.SHARE, count)
+            gradient, own = self._gradient(view.source), self.script.reserve(Area.SHARE, count)
+            self._totals[view.source] = total = gradient.or_own(own)
             self.script.add(Section.START, Action.CLEAR, (total,), count)
-            self.script.add(
-                Section.FINISH, Action.ADD_SHARES, (self._gradient(view.source), total), count
-            )
+            self.script.add(Section.FINISH, Action.ADD_SHARES, (gradient, own), count)
         return self._totals[view.source].shifted(view.offset)
 
     def _source(self, number: int) -> At:

@@ -3,6 +3,9 @@
 An instruction is an `Action`, three places and five numbers. A place is three words: an `Area`, or
 `len(Area)` plus the number of one of the call's tensors; the widths of the buffers before it in
 that area; and an offset. A block's record is what its backward pass needs of its forward pass.
+
+A tensor is one buffer, so its second word is zero, unless the shares sum into it. Then the first
+share works in the tensor, and each other in its own area, at that word less one.
 """
 
 from enum import IntEnum
@@ -36,12 +39,12 @@ class Action(IntEnum):
 
     TAKE_ROWS = 0  # width: the group's rows of the tensor `a`.
     GIVE_ROWS = 1  # width: a row comes from `b` if it took an odd number of steps.
-    TAKE_STEPS = 2  # width
-    GIVE_STEPS = 3  # width
+    TAKE_STEPS = 2  # width, whether `b` holds a key for each step: then it is that row of `a`.
+    GIVE_STEPS = 3  # width, whether `b` holds keys: then a step is added to that row of `to`.
     COPY_ROWS = 4  # width
     ADD_ROWS = 5  # width: their sum is added to one vector.
     CLEAR = 6  # count, whether that is for each row
-    ADD_SHARES = 7  # count: the sum of `a` over all shares.
+    ADD_SHARES = 7  # count: `to` gains the `a` of every share but the first.
     PACK = 8  # a_row, a_column, depth, columns
     MULTIPLY = 9  # to_row, a_row, depth, columns, flags: by the panels `b`.
     ACCUMULATE = 10  # to_row, a_row, b_row, rows, columns: adds `a.T @ b`, by way of spare panels.
@@ -58,5 +61,5 @@ class Size(IntEnum):
     SNAPSHOT_WIDTH, RECORD_WIDTH = 13, 14
     # Where these start within a share's memory; then the distance from one share to the next.
     AT_GROUP, AT_BLOCK, AT_RECORD, AT_PANELS, AT_WORDS, SHARE = 15, 16, 17, 18, 19, 20
-    COMMON = 21
+    COMMON = 21  # Where the first share starts.
     KEPT = 22  # The address of the snapshots, which the records follow.

@@ -95,8 +95,11 @@ def fill_panel(
                 transpose_tile(target, width, source, b_column, columns - j, depth - k)
 
 
-def tiled_by(tile: Any) -> Any:
-    """A product that runs `tile` over the whole result. Panels lie `pitch` rows apart."""
+def tiled_by(tile: Any, packed: bool = True) -> Any:
+    """A product that runs `tile` over the whole result. Panels lie `pitch` rows apart.
+
+    Unless `packed`, `panels` is the matrix itself, and `pitch` the stride of its rows.
+    """
 
     def multiply_panels(
         c: Pointer,
@@ -117,12 +120,12 @@ def tiled_by(tile: Any) -> Any:
         low = rows // tiles if tiles > 1 else rows
         for n in range(count):
             column = (count - 1 - n if flags & TURN else n) * width
-            panel, filled = advance(panels, column * pitch), min(width, columns - column)
-            row, add = 0, flags & ADD != 0
+            b = advance(panels, column * pitch if packed else column)
+            row, filled, add = 0, min(width, columns - column), flags & ADD != 0
             for i in range(tiles):
                 height = low + (i < rows - low * tiles)
                 result, left = advance(c, row * c_row + column), advance(a, row * a_row)
-                tile(result, c_row, left, a_row, a_column, panel, height, depth, filled, add)
+                tile(result, c_row, left, a_row, a_column, b, pitch, height, depth, filled, add)
                 row += height
 
     return helper(multiply_panels)

@@ -38,9 +38,9 @@ Action, Area, Section, Size = map(
     _as_constants, (instructions.Action, instructions.Area, instructions.Section, instructions.Size)
 )
 _AREAS, _SIZES = len(instructions.Area), len(instructions.Size)
-# A share's words: each area's address and rows, the block at hand, its table, and then the
-# arguments of the loop's kernel.
-_FIRST, _ROWS, _STEPS, _ENTRIES, _FILLED = range(2 * _AREAS, 2 * _AREAS + 5)
+# A share's words: each area's address and rows, its number, the block at hand, its table, and then
+# the arguments of the loop's kernel.
+_PART, _FIRST, _ROWS, _STEPS, _ENTRIES, _FILLED = range(2 * _AREAS, 2 * _AREAS + 6)
 FIXED_WORDS = _TABLE = _FILLED + 1
 
 
@@ -68,6 +68,8 @@ def _place(like: Pointer, call: Pointer, words: Pointer, place: Pointer) -> Poin
     if place[0] < _AREAS:
         start = place[1] * words[_AREAS + place[0]]
         return advance(pointer_like(like, words[place[0]]), start + place[2])
+    if place[1] and words[_PART]:
+        return advance(pointer_like(like, words[Area.SHARE]), place[1] - 1 + place[2])
     return advance(pointer_like(like, call[_SIZES + place[0] - _AREAS]), place[2])
 
 
@@ -89,15 +91,19 @@ def _move_rows(
 
 @helper
 def _move_steps(
-    own: Pointer, tensor: Pointer, width: int, take: bool, call: Pointer, words: Pointer
+    own: Pointer, tensor: Pointer, keys: int, width: int, take: bool, call: Pointer, words: Pointer
 ) -> None:
     sources, entries = pointer_like(call, call[Size.SOURCES]), pointer_like(call, words[_ENTRIES])
     for t in range(words[_STEPS]):
         start, rows = entries[3 * t + 1], entries[3 * t + 2]
-        runs, count = (rows, width) if call[Size.SOURCES] else (1, rows * width)
-        for i in range(runs):
-            there = advance(tensor, (sources[start + i] if call[Size.SOURCES] else start) * width)
-            _copy(own if take else there, there if take else own, count)
+        runs, count = (rows, width) if call[Size.SOURCES] or keys else (1, rows * width)
+        for i in range(start, start + runs):
+            row = sources[i] if call[Size.SOURCES] else i
+            there = advance(tensor, (pointer_like(call, keys)[row] if keys else row) * width)
+            if keys and not take:
+                _add(there, own, count)
+            else:
+                _copy(own if take else there, there if take else own, count)
             own = advance(own, count)
 
 
@@ -140,7 +146,6 @@ def _execute(
         elif action == Action.ADD_SHARES:
             first, last = n[0] * part // parts, n[0] * (part + 1) // parts
             a = advance(a, first - part * call[Size.SHARE])
-            _copy(advance(to, first), a, last - first)
             for share in range(1, parts):
                 _add(advance(to, first), advance(a, share * call[Size.SHARE]), last - first)
         elif action == Action.ADD_ROWS:
@@ -153,8 +158,8 @@ def _execute(
         elif action <= Action.GIVE_ROWS:
             _move_rows(to, a, b, n[0], action == Action.TAKE_ROWS, call, words)
         else:
-            take = action == Action.TAKE_STEPS
-            _move_steps(to if take else a, a if take else to, n[0], take, call, words)
+            take, keys = action == Action.TAKE_STEPS, address_of(b) if n[1] else 0
+            _move_steps(to if take else a, a if take else to, keys, n[0], take, call, words)
 
 
 @helper
@@ -185,7 +190,7 @@ def run_script(
     call = pointer_to(types.int64, sizes)
     own = advance(memory, call[Size.COMMON] + part * call[Size.SHARE])
     words = pointer_to(types.int64, address_of(advance(own, call[Size.AT_WORDS])))
-    words[Area.COMMON], words[Area.SHARE] = address_of(memory), address_of(own)
+    words[Area.COMMON], words[Area.SHARE], words[_PART] = address_of(memory), address_of(own), part
     words[Area.GROUP] = address_of(advance(own, call[Size.AT_GROUP]))
     words[Area.BLOCK] = address_of(advance(own, call[Size.AT_BLOCK]))
     rows = advance(words, _AREAS)

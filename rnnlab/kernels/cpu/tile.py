@@ -22,22 +22,23 @@ _SUMS_IN_FLIGHT = 8
 _AHEAD = 4096
 
 
-def tile_intrinsic(times_plus: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Any:
+def tile_intrinsic(times_plus: Callable[[Lanes, Lanes, Lanes], Lanes], packed: bool = True) -> Any:
     """`c[:rows, :columns]` becomes, or with `add` gains, `a[:rows, :depth] @ panel`.
 
-    `panel` is `[depth, TILE_VECTORS]` vectors; `c_row`, `a_row` and `a_column` are strides.
+    `c_row`, `a_row` and `a_column` are strides. If `packed`, `panel` is `[depth, TILE_VECTORS]`
+    vectors; otherwise its rows lie `pitch` apart, and end with the columns.
     """
 
     def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         lanes = INT64(vector_of(args[0].type.pointee).count)
-        vectors = builder.udiv(builder.add(args[8], builder.sub(lanes, INT64(1))), lanes)
+        vectors = builder.udiv(builder.add(args[9], builder.sub(lanes, INT64(1))), lanes)
         done = builder.append_basic_block("done")
-        shapes = builder.switch(builder.add(builder.shl(args[6], INT64(3)), vectors), done)
+        shapes = builder.switch(builder.add(builder.shl(args[7], INT64(3)), vectors), done)
         for height, width in product(range(1, TILE_ROWS + 1), range(1, TILE_VECTORS + 1)):
             block = builder.append_basic_block(f"tile_{height}x{width}")
             shapes.add_case(INT64((height << 3) + width), block)
             builder.position_at_end(block)
-            _generate_tile(builder, times_plus, height, width, *args)
+            _generate_tile(builder, times_plus, packed, height, width, *args)
             builder.branch(done)
         builder.position_at_end(done)
         return context.get_dummy_value()
@@ -50,13 +51,14 @@ def tile_intrinsic(times_plus: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Any:
         a_row: Any,
         a_column: Any,
         panel: Any,
+        pitch: Any,
         rows: Any,
         depth: Any,
         columns: Any,
         add: Any,
     ) -> Any:
         size = types.int64
-        return types.void(c, size, a, size, size, panel, size, size, size, types.boolean), generate
+        return types.void(c, size, a, size, size, panel, *[size] * 4, types.boolean), generate
 
     return intrinsic(multiply_tile)
 
@@ -65,9 +67,9 @@ multiply_tile = tile_intrinsic(Lanes.times_plus)
 
 
 def _generate_tile(
-    builder: ir.IRBuilder, times_plus: Any, height: int, width: int, *args: ir.Value
+    builder: ir.IRBuilder, times_plus: Any, packed: bool, height: int, width: int, *args: ir.Value
 ) -> None:
-    c, c_row, a, a_row, a_column, panel, _, depth, columns, add = args
+    c, c_row, a, a_row, a_column, panel, pitch, _, depth, columns, add = args
     zero = Lanes(builder, ir.Constant(vector_of(c.type.pointee), None))
 
     def at(base: ir.Value, index: ir.Value, stride: ir.Value, offset: int = 0) -> ir.Value:
@@ -77,11 +79,15 @@ def _generate_tile(
     # A low tile has too few sums to hide the latency of an addition, so each is kept in parts.
     ways = min(4, max(1, _SUMS_IN_FLIGHT // len(cells))) if height <= 2 else 1
     sums = [{c: cgutils.alloca_once_value(builder, zero.value) for c in cells} for _ in range(ways)]
-    pitch = INT64(TILE_VECTORS * zero.count)
+    pitch = INT64(TILE_VECTORS * zero.count) if packed else pitch
+    counts = [None] * (width - 1) + [builder.sub(columns, INT64((width - 1) * zero.count))]
 
     def add_terms(k: ir.Value, totals: dict[tuple[int, int], ir.Value]) -> None:
-        right = [Lanes.load(builder, at(panel, k, pitch, j * zero.count)) for j in range(width)]
-        for column in range(0, width * zero.count, CACHE_LINE * 8 // zero.bits):
+        right = [
+            Lanes.load(builder, at(panel, k, pitch, j * zero.count), None if packed else counts[j])
+            for j in range(width)
+        ]
+        for column in range(0, packed * width * zero.count, CACHE_LINE * 8 // zero.bits):
             fetch(builder, at(panel, k, pitch, _AHEAD * 8 // zero.bits + column))
         for i in range(height):
             left = zero.like(builder.load(at(at(a, k, a_column), INT64(i), a_row)))
@@ -97,16 +103,14 @@ def _generate_tile(
         with cgutils.for_range_slice(builder, whole, depth, INT64(1)) as (k, _):
             add_terms(k, sums[0])
 
-    remaining = builder.sub(columns, INT64((width - 1) * zero.count))
     for accumulate in (True, False):
         with builder.if_then(add if accumulate else builder.not_(add)):
             for i, j in cells:
                 address = at(c, INT64(i), c_row, j * zero.count)
-                count = remaining if j == width - 1 else None
                 total = reduce(operator.add, (zero.like(builder.load(way[i, j])) for way in sums))
                 if accumulate:
-                    total = total + Lanes.load(builder, address, count)
-                total.store(address, count)
+                    total = total + Lanes.load(builder, address, counts[j])
+                total.store(address, counts[j])
 
 
 @intrinsic
