@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
@@ -201,6 +200,7 @@ class ClassificationData(TabularData):
 
 
 def _batch(tokens: Tensor, starts: np.ndarray, labels: Tensor, rows: np.ndarray) -> TextBatch:
-    padded = pad_sequence([tokens[starts[row] : starts[row + 1]] for row in rows])
-    mask = np.arange(len(padded))[:, None] < starts[rows + 1] - starts[rows]
-    return TextBatch(padded, torch.from_numpy(mask), labels[rows])
+    firsts, ends = starts[rows], starts[rows + 1]
+    places = firsts + np.arange((ends - firsts).max())[:, None]
+    padded = np.where(mask := places < ends, tokens.numpy().take(places, mode="clip"), 0)
+    return TextBatch(torch.from_numpy(padded), torch.from_numpy(mask), labels[rows])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
@@ -47,61 +48,61 @@ def beam_search(
     [[[1]], [[2]]]
     """
     check_sizes(beam_size=beam_size)
-    rows = torch.arange(len(limits), device=limits.device)
-    state, memory = _pick((state, memory), rows.repeat_interleave(beam_size))
-    firsts, barred = rows[:, None] * beam_size, rows.new_tensor(list(banned))
-    # All of these are [batch, beam], best first. At the start, only one place is taken.
-    tokens = rows.new_full((len(rows), beam_size), start)
-    totals = torch.full_like(tokens, -math.inf, dtype=torch.float32)
-    totals[:, 0] = 0
-    lengths, done, cut_short = torch.zeros_like(tokens), totals.isinf(), totals.isnan()
-    history: list[tuple[Tensor, Tensor]] = []
-    shortest = min(limits.tolist(), default=0)
-    while True:
-        flags = done.flatten().tolist()
-        # Without a penalty a rank can only fall, so nothing overtakes a finished leader.
-        if all(flags if length_penalty else flags[::beam_size]):
-            break
-        logits, state = step(tokens.flatten(), state, memory)
-        log_probs = logits.log_softmax(dim=1, dtype=torch.promote_types(logits.dtype, totals.dtype))
-        log_probs = log_probs.view(*tokens.shape, -1)
+    device, rows = limits.device, np.arange(len(limits))
+    state, memory = _pick((state, memory), rows.repeat(beam_size), device)
+    firsts, barred = rows[:, None] * beam_size, limits.new_tensor(list(banned), dtype=torch.int64)
+    # NumPy keeps the books, in a third of PyTorch's time. All are [batch, beam], best first.
+    tokens = np.full((len(rows), beam_size), start, np.int64)
+    totals = np.full(tokens.shape, -math.inf, np.float32)
+    totals[:, 0] = 0  # At the start, only one place is taken.
+    lengths, done, cut_short = np.zeros_like(tokens), np.isinf(totals), np.isnan(totals)
+    history: list[tuple[np.ndarray, np.ndarray]] = []
+    longest = limits.numpy(force=True)[:, None]
+    # Without a penalty a rank can only fall, so nothing overtakes a finished leader.
+    while not (done if length_penalty else done[:, 0]).all():
+        logits, state = step(torch.from_numpy(tokens.ravel()).to(device), state, memory)
+        log_probs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
         if len(banned):
-            log_probs.index_fill_(2, barred, -math.inf)
+            log_probs.index_fill_(1, barred, -math.inf)
         # Each sequence's best few first: rounding in the sum then cannot make a tie among them.
-        gains, choices = log_probs.topk(min(beam_size, log_probs.shape[2]), dim=2)
-        if len(history) >= shortest or any(flags):
-            at_limit = (len(history) >= limits)[:, None] & ~done
-            cut_short = cut_short | (at_limit & (choices[..., 0] != end))
-            ends = (done | at_limit)[..., None]
-            only_end = torch.full_like(gains, -math.inf)
-            only_end[..., 0] = log_probs[..., end].masked_fill(done, 0)
-            gains, choices = only_end.where(ends, gains), choices.masked_fill(ends, end)
+        best_few = log_probs.topk(min(beam_size, log_probs.shape[1]))
+        gains, choices = (x.cpu().numpy().reshape(*tokens.shape, -1) for x in best_few)
+        if (ends := done | (len(history) >= longest)).any():
+            cut_short = cut_short | (ends & ~done & (choices[..., 0] != end))
+            ending = log_probs[:, end].cpu().numpy().reshape(tokens.shape)
+            gains[ends], choices[ends] = -math.inf, end
+            gains[ends, 0] = np.where(done, 0, ending)[ends]
         lengths = lengths + ~done
         candidates, parents = totals[..., None] + gains, firsts
         if beam_size > 1:
             ranks = candidates
             if length_penalty:
-                ranks = candidates / lengths.clamp_min(1)[..., None] ** length_penalty
-            best = ranks.flatten(1).argsort(dim=1, descending=True, stable=True)[:, :beam_size]
-            candidates, choices = (x.flatten(1).gather(1, best) for x in (candidates, choices))
-            parents = firsts + best // gains.shape[2]
+                ranks = (
+                    candidates / lengths.clip(1)[..., None].astype(ranks.dtype) ** length_penalty
+                )
+            order = np.fmax(-ranks, -math.inf).reshape(len(rows), -1)  # A NaN comes first.
+            best = firsts * gains.shape[2] + order.argsort(axis=1, kind="stable")[:, :beam_size]
+            candidates, choices = candidates.take(best), choices.take(best)
+            parents = best // gains.shape[2]
             lengths, cut_short = lengths.take(parents), cut_short.take(parents)
-            state = _pick(state, parents.flatten())
-        tokens, totals = choices.flatten(1), candidates.flatten(1)
+            state = _pick(state, parents.ravel(), device)
+        tokens, totals = choices.reshape(tokens.shape), candidates.reshape(tokens.shape)
         done = (tokens == end) | ~(totals > -math.inf)
         history.append((tokens, parents))
     found = zip(_leaders(history, firsts), lengths[:, 0].tolist(), strict=True)
-    return Decoded([row[: length - 1] for row, length in found], totals[:, 0], cut_short[:, 0])
+    leaders = (torch.tensor(x[:, 0], device=device) for x in (totals, cut_short))
+    return Decoded([row[: length - 1] for row, length in found], *leaders)
 
 
-def _leaders(history: list[tuple[Tensor, Tensor]], places: Tensor) -> list[list[int]]:
+def _leaders(history: list[tuple[np.ndarray, np.ndarray]], places: np.ndarray) -> list[list[int]]:
     """The sequences that end in `places`, from each step's tokens and the places before them."""
     steps = [places[:, :0]]
     for tokens, parents in reversed(history):
         steps.append(tokens.take(places))
         places = parents.take(places)
-    return torch.cat(steps[::-1], dim=1).tolist()
+    return np.concatenate(steps[::-1], axis=1).tolist()
 
 
-def _pick(tree: Any, rows: Tensor) -> Any:
-    return map_tensors(lambda leaf: leaf.index_select(0, rows), tree)
+def _pick(tree: Any, rows: np.ndarray, device: torch.device) -> Any:
+    index = torch.from_numpy(rows).to(device)
+    return map_tensors(lambda leaf: leaf.index_select(0, index), tree)

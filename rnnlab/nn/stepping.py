@@ -51,16 +51,20 @@ class _Chain:
     def advance(self, x: Any) -> Any:
         if not self._guard.admits(x):
             return None
-        before, x = self.state(), x.unsqueeze(0)
+        before = self.state()
         try:
             with torch.no_grad():
-                for call in self._calls:
-                    x = call(x)
+                y = self.take_sequence(x.unsqueeze(0))
         except BaseException:  # A step that fails is not taken, by any layer.
             for name, layer in self._held.items():
                 layer.start_from(before[name])
             raise
-        return map_tensors(lambda y: y.squeeze(0), x)
+        return map_tensors(lambda part: part.squeeze(0), y)
+
+    def take_sequence(self, x: Any) -> Any:
+        for call in self._calls:
+            x = call(x)
+        return x
 
     def state(self) -> State:
         return {name: layer.state() for name, layer in self._held.items()}

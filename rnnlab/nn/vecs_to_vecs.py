@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_map
 
+from rnnlab.compiler.modes import active_mode, runs_only
 from rnnlab.nn.index_linear import SparseRows
 from rnnlab.nn.parts import holds_recurrence
 from rnnlab.nn.tape import per_row, rearranged
@@ -57,6 +58,8 @@ class VecsToVecs(nn.Module):
         self.input_size = input_size
 
     def forward(self, x: Steps, *others: Steps) -> Any:
+        if type(x) is Tensor and not others and self._is_linear_on(x):
+            return self.module(x)
         if isinstance(x, PackedSequence):
             rows = self.module(*(packed.data for packed in (x, *others)))
             return tree_map(lambda data: x._replace(data=data), rows)
@@ -94,6 +97,12 @@ class VecsToVecs(nn.Module):
         with rearranged(by_step):
             results = self.module(*(value.flatten(0, 1) for value in inputs))
         return restore(results) if isinstance(results, Tensor) else tree_map(restore, results)
+
+    def _is_linear_on(self, x: Tensor) -> bool:
+        """Whether the module is a linear layer, which joins the steps of such an input itself."""
+        same_order = self.input_format == self.output_format != "list"
+        is_plain = same_order and x.dim() > 2 and x.is_contiguous()
+        return is_plain and runs_only(self.module, nn.Linear.forward) and not active_mode()
 
     def _time_major(self, x: Steps, first: bool) -> Tensor | SparseRows:
         """`x` as `[n, b, ...]`. Only the first input can be flattened; others may be targets."""

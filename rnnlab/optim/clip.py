@@ -30,8 +30,10 @@ def clip_grad_norm_(
     norm = torch.nn.utils.get_total_norm(
         gradients + [grad._values() for _, grad in sparse], norm_type, error_if_nonfinite, foreach
     )
-    torch.nn.utils.clip_grads_with_norm_(dense, max_norm, norm, foreach)
     scale = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+    if scale.is_cpu and not torch.compiler.is_compiling() and scale.item() == 1:
+        return norm
+    torch.nn.utils.clip_grads_with_norm_(dense, max_norm, norm, foreach)
     for parameter, grad in sparse:  # Not in place: autograd may give two tables the same values.
         values = grad._values() * scale.to(grad.device)
         parameter.grad = torch.sparse_coo_tensor(

@@ -52,6 +52,12 @@ class Task(LightningModule):
         self.model = model
         self._has_new_score = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_current_fx_name":  # Lightning sets it 44 times a step, and `Module` is slow.
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @classmethod
     def sizes(cls, data: Any) -> Sizes:
         """What the builder must know to size a model for this task and data."""

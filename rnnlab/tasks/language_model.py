@@ -126,15 +126,14 @@ class LanguageModel(ScoredTask):
         inputs, state, stepper = tokens.to(self.device)[:, None], None, None
         generated: list[int] = []
         for chance in chances.tolist():
-            logits = None if stepper is None else stepper.advance(inputs[0])
-            if logits is None:
-                state = state if stepper is None else stepper.state()
+            if stepper is not None:
+                logits = stepper.take_sequence(inputs)
+            else:
                 for chunk in inputs.split(_PROMPT_CHUNK):
-                    steps, state = self(chunk, state)
-                logits, stepper = steps[-1], None
+                    logits, state = self(chunk, state)
                 if not generated and runs_only(self, LanguageModel.forward):
                     stepper = stepper_for(self.model, inputs[:1], state)
-            generated.append(_draw(logits[0], barred, temperature, chance))
+            generated.append(_draw(logits[-1, 0], barred, temperature, chance))
             inputs = inputs.new_full((1, 1), generated[-1])
         return self.vocabulary.extend(prompt, generated)
 

@@ -111,6 +111,9 @@ def evaluate(
     operands = [evaluate(operand, values, call_layer) for operand in expression.operands]
     if isinstance(expression.function, str):
         return call_layer(expression.function, *operands)
+    kinds = set(map(type, operands))
+    if kinds <= {Tensor, int, float} and Tensor in kinds:
+        return expression.function(*operands)
     if expression.function in _OPERATORS.values() and any(isinstance(o, tuple) for o in operands):
         raise ValueError("arithmetic needs one tensor, not several results; unpack them first")
     if expression.function is not _pack and all(isinstance(o, int | float) for o in operands):

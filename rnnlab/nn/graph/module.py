@@ -1,6 +1,5 @@
 """A module wired as a graph."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from rnnlab.nn.graph.expression import (
 from rnnlab.nn.graph.observers import current_observer
 from rnnlab.nn.graph.wiring import order_nodes
 from rnnlab.nn.padding import Lengths
-from rnnlab.nn.parts import Container, Parts, holds_recurrence, run_layer, states_by_name
+from rnnlab.nn.parts import Container, Parts, flag, holds_recurrence, run_layer, states_by_name
 
 Names = str | Sequence[str]
 
@@ -128,15 +127,16 @@ class Graph(Equations, Container):
 
         before = {} if state is None else states_by_name(state, self._state_keys())
         after: dict[str, State] = {}
-        calls: Counter[str] = Counter()
+        calls: dict[str, int] = {}
+        layers = self.layers
 
         def call_layer(name: str, *operands: Any) -> Any:
-            layer = self.layers[name]
+            layer = layers[name]
             if not holds_recurrence(layer):
                 return layer(*operands)
-            earlier = [n for n in calls if getattr(self.layers[n], "changes_steps", False)]
+            earlier = [n for n in calls if flag(layers[n], "changes_steps")]
             padded = any(flags is not None for flags in (mask, reset, lengths))
-            if earlier and padded and not getattr(layer, "changes_steps", False):
+            if earlier and padded and not flag(layer, "changes_steps"):
                 raise ValueError(
                     f"the padding may not fit the steps after {earlier[0]!r}; put that layer and "
                     f"{name!r} in a sequential"
@@ -156,7 +156,7 @@ class Graph(Equations, Container):
         return {key: layer.initial_state(batch_size) for key, layer in layers.items()}
 
     def _state_keys(self) -> list[str]:
-        calls: Counter[str] = Counter()
+        calls: dict[str, int] = {}
         return [
             _state_key(part.function, calls)
             for text in self.nodes.values()
@@ -167,7 +167,7 @@ class Graph(Equations, Container):
         ]
 
 
-def _state_key(name: str, calls: Counter[str]) -> str:
+def _state_key(name: str, calls: dict[str, int]) -> str:
     """Counts one more call of the layer `name`, and gives the key of that call's state."""
-    calls[name] += 1
+    calls[name] = calls.get(name, 0) + 1
     return name if calls[name] == 1 else f"{name}#{calls[name]}"
