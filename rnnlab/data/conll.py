@@ -126,7 +126,9 @@ class ConllFile:
 def _split(line: str) -> list[str]:
     """At tabs if there are any, so that a word may then hold spaces."""
     line = line.strip(" \t")
-    parts = (part.strip(" ") for part in line.split("\t")) if "\t" in line else line.split(" ")
+    parts = line.split("\t" if "\t" in line else " ")
+    if "\t" in line and " " in line:
+        parts = [part.strip(" ") for part in parts]
     fields = list(filter(None, parts)) if line.strip() else []
     if line.startswith('"') and len(fields) > 1 and all(map(_QUOTED.fullmatch, fields)):
         return [text[1:-1].replace('""', '"') for text in fields]  # as R and spreadsheets may

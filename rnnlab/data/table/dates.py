@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ def read_dates(
     table: Table, cells: Sequence[str], format: str | None = None, usual: str | None = None
 ) -> Dates:
     """`format` is `strptime`'s. Where several fit and disagree, only `usual` can settle it."""
-    parts = [_divide(cell) for cell in cells]
+    parts = list(map(cache(_divide), cells))  # Several series repeat their times.
     if format is not None and re.search("%[HI]", format):
         parts = [(cell, 0, None) for cell in cells]
     days = list(dict.fromkeys(day for day, _, _ in parts))

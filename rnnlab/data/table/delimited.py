@@ -8,7 +8,7 @@ import csv
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rnnlab.data.table.columns import Row, clean, listing
 from rnnlab.data.table.sniff import Dialect
@@ -87,10 +87,11 @@ def _split(lines: Sequence[str], dialect: Dialect, quotes: bool, source: str) ->
         strict=True,
     )
     reading, start = _Reading([], [], []), 1
+    strip_cell: Any = str.strip if all(map(str.isascii, lines)) else clean
     usual_limit = csv.field_size_limit(LONGEST_LINE)
     try:
         for fields in reader:
-            cells = list(map(clean, fields))
+            cells = list(map(strip_cell, fields))
             # In a table of one column, this is how a missing value differs from an empty row.
             if any(cells) or lines[start - 1] == '""\n':
                 reading.rows.append(Row(start, cells))

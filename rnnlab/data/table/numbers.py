@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -24,9 +27,18 @@ class _Spelling:
             rf"[-+\N{{MINUS SIGN}}]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
         )
         self._plain = str.maketrans(f"{mark}\N{MINUS SIGN}", ".-", grouping + _GAPS)
+        # Without any of these, `float` takes a cell exactly if the pattern does.
+        self._unusual = re.compile("[^-+0-9eE.]" if mark == "." else "[^-+0-9eE]")
 
     def value(self, cell: str) -> float:
-        return float(cell.translate(self._plain))
+        """NaN if it is no number."""
+        return float(cell.translate(self._plain)) if self.pattern.fullmatch(cell) else math.nan
+
+    def values(self, cells: Sequence[str]) -> np.ndarray:
+        if not self._unusual.search("".join(cells)):
+            with suppress(ValueError):
+                return np.fromiter(map(float, cells), np.float64, len(cells))
+        return np.fromiter(map(cache(self.value), cells), np.float64, len(cells))
 
 
 _SPELLINGS: dict[Decimal, _Spelling] = {"point": _Spelling(".", ","), "comma": _Spelling(",", ".")}
@@ -73,18 +85,17 @@ def read_numbers(
     table: Table, column: Column, decimal: Decimal, missing: Collection[str]
 ) -> np.ndarray:
     """float64, with NaN for a missing value."""
-    spelling, values = _SPELLINGS[decimal], {}
-    for cell in dict.fromkeys(column.cells):
-        if cell.casefold() in missing:
-            values[cell] = math.nan
-        elif spelling.pattern.fullmatch(cell) and abs(number := spelling.value(cell)) < _LARGEST:
-            values[cell] = number
-        else:
-            raise ConfigError(
-                f"{table.at(column.cells.index(cell))}: {show(cell)} in {column} is not a finite "
-                f"number with a decimal {decimal} (data.decimal). If it stands for no value, list "
-                "it in data.missing_values; to leave the column out, set data.columns."
-            )
-    numbers = np.fromiter(map(values.__getitem__, column.cells), np.float64, len(table))
+    spelling = _SPELLINGS[decimal]
+    is_given = [cell.casefold() not in missing for cell in column.cells]
+    cells = list(compress(column.cells, is_given))
+    found = spelling.values(cells)
+    for faulty in np.flatnonzero(~(np.abs(found) < _LARGEST))[:1]:
+        raise ConfigError(
+            f"{table.at(column.cells.index(cells[faulty]))}: {show(cells[faulty])} in {column} is "
+            f"not a finite number with a decimal {decimal} (data.decimal). If it stands for no "
+            "value, list it in data.missing_values; to leave the column out, set data.columns."
+        )
+    numbers = np.full(len(table), math.nan)
+    numbers[np.array(is_given, bool)] = found
     codes = [float(code) for code in missing if re.fullmatch(r"-?\d+(\.\d+)?", code)]
     return np.where(np.isin(numbers, codes), np.nan, numbers)  # -999, also as -999.0
