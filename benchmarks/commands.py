@@ -1,6 +1,7 @@
 """Runs rnnlab's commands for the benchmarks that time them."""
 
 import contextlib
+import gc
 import io
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from rnnlab.cli import main
 
 def in_process(*words: object) -> float:
     """The seconds that a command takes once everything is imported."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command does in its own process
     start = time.perf_counter()
     with (
         contextlib.redirect_stdout(io.StringIO()),

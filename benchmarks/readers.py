@@ -3,17 +3,22 @@
 Each file is generated, then read into batches by a process of its own.
 """
 
+import gc
 import json
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
+import duckdb
+import numpy as np
 from memory import process_peak_mib
 from timing import print_header, print_row, run_tables
 
@@ -82,22 +87,45 @@ def lines(name: str, scale: int) -> Iterator[str]:
             yield from (f"s{series},{hour(row)},{numbers(1)}" for row in range(600))
 
 
-def measure(path: Path) -> None:
-    """Prints CPU seconds, and the megabytes that the peak rose by."""
-    import duckdb  # noqa: F401  (its import is no part of the growth)
+def parse_by_hand(path: Path) -> object:
+    """The least that a user's own reader does: no checks, no splits, no batches."""
+    if path.suffix == ".csv":
+        return duckdb.read_csv(path).fetchnumpy()
+    with path.open(encoding="utf-8") as file:
+        if path.suffix == ".vec":
+            return np.array([line.split()[1:] for line in islice(file, 10_000)], np.float32)
+        if path.name == "characters.txt":
+            tokens = file.read()
+        elif path.suffix == ".jsonl":
+            tokens = [word for line in file for word in json.loads(line)["text"].split()]
+        elif "conll" in path.suffix:
+            places = (1, 3) if path.suffix == ".conllu" else (0, 1)
+            tokens = [fields[i] for fields in map(str.split, file) if fields for i in places]
+        else:
+            tokens = file.read().split()
+    numbers = {token: n for n, (token, _) in enumerate(Counter(tokens).most_common())}
+    return np.fromiter(map(numbers.get, tokens), np.int64)
 
+
+def measure(path: Path) -> None:
+    """Prints CPU seconds, those of `parse_by_hand`, and the megabytes that the peak rose by."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the commands do
     peak, start = process_peak_mib(), time.process_time()
     if path.suffix == ".vec":
         VectorFile(path).read([f"w{rank}" for rank in range(10_000)], extra=0)
     else:
         READERS[path.name](train=path).read(["train", "val", "test"])
-    rise = process_peak_mib() - peak
-    print(f"{time.process_time() - start:.2f} {rise:.0f}")
+    rise, end = process_peak_mib() - peak, time.process_time()
+    parse_by_hand(path)
+    print(f"{end - start:.2f} {time.process_time() - end:.2f} {rise:.0f}")
 
 
 def growth() -> None:
-    """At a usual size and at ten times that. Memory is the rise of the process's peak."""
-    print_header("File", "MB", "CPU seconds", "Memory, MiB")
+    """At a usual size and at ten times that. Memory is the rise of the process's peak.
+
+    Parsing alone is DuckDB's `read_csv` for series, and otherwise a few lines of plain Python.
+    """
+    print_header("File", "MB", "CPU seconds", "Parsing alone", "Memory, MiB")
     with tempfile.TemporaryDirectory() as folder:
         for path in (Path(folder, name) for name in (*READERS, "vectors.vec")):
             results = []

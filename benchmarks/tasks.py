@@ -5,11 +5,18 @@ import statistics
 import tempfile
 import time
 from contextlib import chdir
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import numpy as np
+import torch
 from commands import curve, in_process, python
-from timing import print_header, print_row, run_tables
+from stock_layers import commands_on_stock_layers, use_stock_layers
+from timing import check_agreement, print_header, print_row, run_tables
+
+from rnnlab import nn
+from rnnlab.run.assemble import prepare
+from rnnlab.run.compose import Experiment
 
 STEPS, ROWS = 40, 2000
 
@@ -47,38 +54,72 @@ def write_files() -> dict[str, tuple[str, str]]:
     return texts | {name: (file, file) for name, file in same.items()}
 
 
-def time_commands(name: str, file: str, inputs: str, backend: str) -> list[float]:
-    """A training step in milliseconds, and then `eval` and `predict` in seconds."""
+def train_by_rnnlab(words: list[str], run: str) -> float:
+    """Seconds a step, from one logged step to the next."""
+    settings = {"max_steps": STEPS, "min_steps": "null", "log_every_n_steps": 5}
+    settings |= {"limit_val_batches": 1, "val_check_interval": 1000}
+    overrides = (f"trainer.{key}={value}" for key, value in settings.items())
+    in_process("train", *words, *overrides, f"hydra.run.dir={run}")
+    return np.median(np.diff([point.wall_time for point in curve(run, "train/loss")[1:]])) / 5
+
+
+def train_by_hand(words: list[str]) -> float:
+    """The task's loss in a bare loop, with PyTorch's own layers and optimisers."""
+    task, data = prepare(Experiment(words[0], words[1:]).config())
+    batches = list(islice(chain.from_iterable(repeat(data.train_dataloader())), STEPS))
+    task.on_train_batch_start(batches[0], 0)
+
+    def losses(task) -> tuple:
+        torch.manual_seed(0)
+        return task.eval().training_losses(batches[0])[:1]
+
+    check_agreement({"rnnlab": losses(task), "by hand": losses(use_stock_layers(task))})
+
+    tables = {part.weight for part in task.train().modules() if isinstance(part, nn.IndexLinear)}
+    dense = [weight for weight in task.parameters() if weight not in tables]
+    optimizers = [torch.optim.AdamW(dense, fused=True)]
+    optimizers += [torch.optim.SparseAdam([table]) for table in tables]
+    marks = []
+    for batch in batches:
+        task.on_train_batch_start(batch, 0)
+        task.training_step(batch)["loss"].backward()
+        torch.nn.utils.clip_grad_norm_(dense, 1.0)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        marks.append(time.perf_counter())
+    return np.median(np.diff(marks[4::5])) / 5
+
+
+def time_commands(name: str, file: str, inputs: str) -> list[list[float]]:
+    """Ours and the peer's: a training step, `eval` and `predict`."""
+    words = [name, f"data.train={file}"]
     with tempfile.TemporaryDirectory() as run:
-        settings = (
-            f"max_steps={STEPS}",
-            "min_steps=null",
-            "log_every_n_steps=5",
-            "limit_val_batches=1",
-        )
-        words = f"data.train={file}", f"backend={backend}", *(f"trainer.{s}" for s in settings)
-        in_process("train", name, *words, "trainer.val_check_interval=1000", f"hydra.run.dir={run}")
-        points = curve(run, "train/loss")[1:]
-        step = np.median(np.diff([point.wall_time for point in points])) / 5 * 1e3
-        return [
-            step,
-            in_process("eval", run, f"data.test={file}"),
-            in_process("predict", run, inputs),
-        ]
+
+        def use() -> list[float]:
+            return [
+                in_process("eval", run, f"data.test={file}"),
+                in_process("predict", run, inputs),
+            ]
+
+        ours = [train_by_rnnlab(words, run), *use()]
+        with commands_on_stock_layers():
+            theirs = use()
+        return [ours, [train_by_hand(words), *theirs]]
 
 
 def commands() -> None:
     """The default experiments on 2,000 generated examples, once everything is imported.
 
-    No other tool has these commands, so the gain in brackets is over `backend=eager`.
+    In brackets is the speed-up over the same model on `torch.nn`'s LSTM, GRU and `EmbeddingBag`:
+    trained by a bare loop on batches that are ready, and scored by the same commands.
     """
-    print_header("Experiment", "Training step, ms", "`eval`, s", "`predict`, s")
+    print_header("Experiment", "Training step", "`eval`", "`predict`")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name, files in write_files().items():
-            _, plain, ours = (time_commands(name, *files, b) for b in ("auto", "eager", "auto"))
-            print_row(
-                f"`{name}`", *(f"{a:.2g} ({b / a:.1f}x)" for a, b in zip(ours, plain, strict=True))
-            )
+            ours, theirs = np.median([time_commands(name, *files) for _ in range(3)], axis=0)
+            cells = (f"{a * 1e3:.3g} ({b / a:.2f}x)" for a, b in zip(ours, theirs, strict=True))
+            print_row(f"`{name}`", *cells)
 
 
 def first_step(*words: str) -> float:

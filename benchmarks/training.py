@@ -8,6 +8,7 @@ import random
 import statistics
 import tempfile
 import time
+from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 
@@ -92,7 +93,9 @@ def by_hand(words: list[str], make_rnn, steps: int) -> tuple[float, float]:
     rnn = make_rnn(list(stack.cell.cells))
     weights = [*embed.parameters(), *rnn.parameters(), *head.parameters()]
     options = dict(config.optimizer)
-    kind = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[options.pop("type")]
+    kind = {"sgd": torch.optim.SGD, "adamw": partial(torch.optim.AdamW, fused=True)}[
+        options.pop("type")
+    ]
     optimizer, state, losses, marks = kind(weights, **options), None, [], []
     for inputs, targets in list(islice(data.train_dataloader(), steps)):
         features, state = rnn(embed(inputs), state)

@@ -25,6 +25,20 @@ def test_the_peers_equations_are_those_of_the_cells():
                 torch.testing.assert_close(call(), expected, rtol=1e-4, atol=1e-4)
 
 
+def test_stock_layers_compute_what_the_models_own_do():
+    from stock_layers import use_stock_layers
+
+    from rnnlab import nn
+
+    both = nn.Bidirectional(*(nn.Recurrent(nn.LSTMCell(4, 3), "eager") for _ in range(2)))
+    stack = nn.MultiRNNCell([nn.GRUCell(6, 5), torch.nn.Tanh(), nn.LSTMCell(5, 2)])
+    model = nn.Sequential({"both": both, "stack": nn.Recurrent(stack, "eager")})
+    x, mask = torch.randn(5, 3, 4), torch.arange(5)[:, None] < torch.tensor([2, 5, 3])
+    y, state = model(x, mask=mask)
+    actual, actual_state = use_stock_layers(model)(x, mask=mask)
+    torch.testing.assert_close((actual, actual_state["both"]), (y, state["both"]))
+
+
 def test_rivals_that_disagree_are_not_timed(capsys):
     from timing import race
 
