@@ -112,7 +112,8 @@ def commands() -> None:
     """The default experiments on 2,000 generated examples, once everything is imported.
 
     In brackets is the speed-up over the same model on `torch.nn`'s LSTM, GRU and `EmbeddingBag`:
-    trained by a bare loop on batches that are ready, and scored by the same commands.
+    trained by a bare loop on batches that are ready, and scored by the same commands. `glimpse` has
+    no stock layer, and keeps its plain loop.
     """
     print_header("Experiment", "Training step", "`eval`", "`predict`")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):

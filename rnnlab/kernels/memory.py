@@ -39,20 +39,26 @@ def scratch(count: int, like: Tensor) -> Tensor:
     were once in use together.
     """
     size = count * like.itemsize
-    if size < REUSED_BYTES or sys.platform != "linux":
+    block = _block(size) if size >= REUSED_BYTES and sys.platform == "linux" else None
+    if block is None:
         return empty_large((count,), like)
-    block = _spare_block(size) or _advise(mmap.mmap(-1, size, mmap.MAP_PRIVATE), mmap.MADV_HUGEPAGE)
     lease = memoryview(block)
     weakref.finalize(lease, lambda: _spare_blocks.append(_advise(block, mmap.MADV_FREE)))
     return torch.frombuffer(lease, dtype=like.dtype, count=count)
 
 
-def _spare_block(size: int) -> mmap.mmap | None:
-    """The first that is large enough. Those before it go, so that a larger one replaces them."""
+def release_scratch() -> None:
+    _spare_blocks.clear()
+
+
+def _block(size: int) -> mmap.mmap | None:
+    """The first spare one that is large enough. Those before it go, and a new one replaces them."""
     with suppress(IndexError):
         while len(block := _spare_blocks.pop()) < size:
             pass
         return block
+    with suppress(OSError):  # Out of memory, for which programs expect PyTorch's error.
+        return _advise(mmap.mmap(-1, size, mmap.MAP_PRIVATE), mmap.MADV_HUGEPAGE)
     return None
 
 

@@ -23,6 +23,7 @@ class Decoded(NamedTuple):
 
 
 @torch.no_grad()
+@np.errstate(over="ignore", invalid="ignore")  # Logits may be masked with huge numbers.
 def beam_search(
     step: Callable[[Tensor, State, Any], tuple[Tensor, State]],
     state: State,

@@ -1,7 +1,7 @@
 """The loop over time."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from rnnlab.compiler import Explanation
 from rnnlab.compiler.modes import runs_only
+from rnnlab.kernels.memory import release_scratch
 from rnnlab.nn.backend import BACKENDS, Chooser
 from rnnlab.nn.cells.base import Cell, State
 from rnnlab.nn.convert import layer_from_torch
@@ -123,6 +124,11 @@ class Recurrent(nn.Module):
         if isinstance(x, PackedSequence):
             return pack_like(y, x), state
         return swap_axes(y) if self.batch_first else y, state
+
+    def train(self, mode: bool = True) -> Self:
+        if not mode:
+            release_scratch()
+        return super().train(mode)
 
     def explain(self, x: Any, *args: Any, **kwargs: Any) -> Explanation:
         """How a call with these arguments runs, and why."""

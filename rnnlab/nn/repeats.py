@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from rnnlab.compiler.errors import CompileError
 from rnnlab.compiler.modes import active_mode
 from rnnlab.compiler.target import autocast_dtype
 from rnnlab.compiler.trees import flatten, kind_of
+from rnnlab.compiler.watch import without_side_effects
 from rnnlab.nn.cells.base import State
 from rnnlab.nn.loop import Loop
 from rnnlab.nn.scope import scope
@@ -88,10 +90,13 @@ def _kinds(state: State, tensors: list[Tensor]) -> Any:
 
 def _draws_its_start(layer: Any, x: Tensor) -> bool:
     """Then every call must draw it once, even one that is given a state, as the plain loop does."""
-    with torch.random.fork_rng(devices=[]):
-        before = torch.get_rng_state()
-        layer._start(x)
-        return not torch.equal(before, torch.get_rng_state())
+    try:
+        with without_side_effects(layer.cell, x.device):
+            before = torch.get_rng_state()
+            layer._start(x)
+            return not torch.equal(before, torch.get_rng_state())
+    except CompileError:  # It draws from another generator, or counts its calls.
+        return True
 
 
 def _start_if_zeros(layer: Any, x: Tensor) -> State:

@@ -50,6 +50,18 @@ def test_options_of_the_embedding_keep_their_meaning(options, folds):
     assert_as_plain(model_of(nn.GRUCell(3, 5), **options), torch.randint(7, (5, 4)))
 
 
+def test_the_table_may_change_before_the_backward_pass(folds):
+    def gradients(backend):
+        torch.manual_seed(0)
+        model, keys = model_of(nn.GRUCell(3, 5), max_norm=0.5), torch.randint(7, (2, 5, 4))
+        nn.set_backend(model, backend)
+        _, state = model(keys[0])
+        return torch.autograd.grad(model(keys[1], state)[0].sum(), list(model.parameters()))
+
+    assert_close(gradients("auto"), gradients("eager"))
+    assert folds.called
+
+
 def test_a_nan_in_a_row_that_is_not_used_reaches_nothing(folds):
     model = model_of(nn.GRUCell(3, 5))
     model.layers[0].weight.data[6] = math.nan

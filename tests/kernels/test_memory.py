@@ -36,6 +36,18 @@ def test_growing_requests_leave_no_more_blocks_than_were_used_together():
         assert len(memory._spare_blocks) == 2
 
 
+def test_evaluation_mode_lets_the_spare_blocks_go():
+    memory.scratch(5000, LIKE)
+    assert memory._spare_blocks
+    nn.Recurrent(nn.GRUCell(3, 5)).eval()
+    assert not memory._spare_blocks
+
+
+def test_too_large_a_request_raises_pytorchs_error():
+    with pytest.raises(RuntimeError, match="allocate"):
+        memory.scratch(1 << 58, LIKE)
+
+
 def test_calls_whose_graphs_overlap_keep_their_own_records():
     cell, inputs = nn.GRUCell(3, 5).double(), [sequence(steps, 2, 3) for steps in (4, 9, 4)]
 

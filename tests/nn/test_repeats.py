@@ -1,5 +1,6 @@
 """A call that is like an earlier one skips the checks, and must notice all that differs."""
 
+import random
 import weakref
 
 import pytest
@@ -104,6 +105,17 @@ def test_an_initial_state_that_was_only_zero_by_chance(start):
     layer = warmed(nn.Recurrent(Started(start).double()), x)
     layer.cell.rows.data.fill_(0.5)
     assert_as_plain(layer, x)
+
+
+def test_a_start_that_pythons_generator_chooses():
+    cell = Started(lambda cell: cell.rows + 1 if random.random() < 0.2 else cell.zeros(2, 5))
+    x = sequence(4, 2, 3)
+
+    def outputs(layer):
+        random.seed(0)
+        return [layer(x)[0] for _ in range(30)]
+
+    assert_close(*(outputs(nn.Recurrent(cell.double(), way)) for way in ("auto", "eager")))
 
 
 def test_a_start_that_the_layer_is_given_later():

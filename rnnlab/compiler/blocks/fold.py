@@ -28,4 +28,5 @@ def folded_table(table: Tensor, feed: Feed, sources: Sequence[Tensor]) -> Tensor
         values = sources[view.source].contiguous().flatten()[view.offset :]
         return values.as_strided(view.shape, view.strides)
 
+    table = table.clone()  # A lookup lets its table change before the backward pass.
     return torch.cat([table @ matrix(weight) for weight in feed.weights], dim=1)
