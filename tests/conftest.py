@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from contextlib import nullcontext
@@ -23,6 +24,7 @@ def pytest_configure(config):
     # Workers already fill the cores, and a spinning OpenMP team would starve its neighbours.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # Full collections took a tenth of the time.
     # Triton reads this as it is imported, which PyTorch may do long before any kernel is needed.
     if not torch.cuda.is_available():
         os.environ["TRITON_INTERPRET"] = "1"
