@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import torch
 
-from rnnlab.compiler import layout, routine_cpu
+from rnnlab.compiler import layout
 from rnnlab.compiler.blocks import cut, loop
 from rnnlab.kernels.cpu import launch
 from rnnlab.nn.repeats import Repeats
@@ -30,9 +30,9 @@ def _with(threads, *settings):
 
 
 def whole_products(threads=1):
-    """Products stay hoisted; with several threads, these share the columns of the loop's."""
+    """Products stay hoisted."""
     outrun = loop.BlockedLoop, "is_outrun", lambda *_: True
-    return _with(threads, outrun, (routine_cpu, "BYTES_PER_THREAD", 1))
+    return _with(threads, outrun)
 
 
 def small_blocks(threads=1, recompute=True):

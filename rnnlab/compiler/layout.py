@@ -4,7 +4,7 @@ A kernel runs in parts. For each part and step, `table` gives the part's first r
 buffer, its first row in a sequence buffer, and how many rows it has.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
 from rnnlab.kernels.cpu.packing import PLACE_STEPS, gather_steps
-from rnnlab.kernels.memory import empty_large
+from rnnlab.kernels.memory import allocator
 
 # A thread takes this many rows through all steps together: enough to share each read of a weight,
 # few enough for their gates to stay in the L2 cache.
@@ -45,9 +45,9 @@ class Layout:
     def has_copies(self) -> bool:
         return False
 
-    def new_sequence(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        """For a kernel to write. What it leaves out is zero."""
-        return empty_large((*self.shape, *shape), like)
+    def allocator(self, shape: tuple[int, ...], like: Tensor) -> Callable[[], Tensor]:
+        """Of sequences for a kernel to write. What it leaves out is zero."""
+        return allocator((*self.shape, *shape), like)
 
     def fill_copies(self, outputs: Sequence[Tensor]) -> None:
         for output in outputs if self.has_copies else ():
@@ -118,10 +118,13 @@ class PackedLayout(Layout):
     def has_copies(self) -> bool:
         return self.used < self.shape[0] * self.batch
 
-    def new_sequence(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        sequence = super().new_sequence(shape, like)
-        sequence.flatten(0, 1)[self.used :] = 0
-        return sequence
+    def allocator(self, shape: tuple[int, ...], like: Tensor) -> Callable[[], Tensor]:
+        def with_zeros(sequence: Tensor) -> Tensor:
+            sequence.flatten(0, 1)[self.used :] = 0
+            return sequence
+
+        empty = super().allocator(shape, like)
+        return lambda: with_zeros(empty())
 
     def table(self, threads: int) -> Tensor:
         return self._table
@@ -166,8 +169,9 @@ class MaskedLayout(Layout):
     def table(self, threads: int) -> Tensor:
         return self._table
 
-    def new_sequence(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        return super().new_sequence(shape, like).zero_()
+    def allocator(self, shape: tuple[int, ...], like: Tensor) -> Callable[[], Tensor]:
+        empty = super().allocator(shape, like)
+        return lambda: empty().zero_()
 
 
 class _Move(torch.autograd.Function):

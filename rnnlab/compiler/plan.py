@@ -121,6 +121,9 @@ class Plan:
                 return self.run(call, mask, recompute)
         return self._route(call, mask, recompute).run(call, mask, recompute)
 
+    def runs_directly(self, call: Call) -> bool:
+        return self._route(call, None, None).direct is not None
+
     def repeat(self, call: Call, recompute: bool | None) -> Repeat:
         """For calls with no mask, and with the shapes and threads of this one."""
         direct = None if call.target.narrow else self._route(call, None, recompute).direct

@@ -15,20 +15,17 @@ from rnnlab.kernels.cpu.launch import OPENMP_TEAM, Kernel, dtype_name, threads_f
 from rnnlab.kernels.cpu.machine import VECTOR_BYTES
 from rnnlab.kernels.cpu.matmul import pack
 from rnnlab.kernels.cpu.panels import routines
-from rnnlab.kernels.cpu.team import describe_team, team_routine
+from rnnlab.kernels.cpu.team import READING_ROWS, on_team
 
-# Waking the other threads for a product pays once each has this much of the weight to read.
-BYTES_PER_THREAD = 256 << 10
 # With this many rows, a thread spends longer on arithmetic than on reading the whole weight.
 ROWS_PER_THREAD = 6
 
 
-def column_threads(sizes: Sequence[int], dtype: torch.dtype, rows: int) -> int:
+def column_threads(sizes: Sequence[int], rows: int) -> int:
     """How many threads should share the columns of weights of these `sizes`, not the rows."""
     if not sizes or OPENMP_TEAM is None:
         return 1
-    mean_bytes = sum(sizes) * dtype.itemsize // len(sizes)
-    threads = min(torch.get_num_threads(), mean_bytes // BYTES_PER_THREAD)
+    threads = threads_for(READING_ROWS * sum(sizes) // len(sizes), at_most=max(sizes))
     return threads if rows < ROWS_PER_THREAD * threads else 1
 
 
@@ -48,15 +45,12 @@ class CpuRoutine(Routine):
         matrices = [weights[i].t() if flip else weights[i] for i, flip in self.source.weights]
         panels = [pack(matrix, using) for matrix in matrices]
         threads = threads_for(layout.used * self.source.work, at_most=layout.batch)
-        team = column_threads([m.numel() for m in matrices], self.dtype, layout.batch)
-        multiply, matrices = using.multiply, panels
-        if team > 1:
-            multiply, threads = team_routine(self.dtype), 1
-            matrices = [describe_team(matrix, using, team) for matrix in panels]
+        if column_threads([m.numel() for m in matrices], layout.batch) > 1:
+            using, threads = on_team(using, self.dtype), 1
         table = layout.table(threads)
-        fixed: list[Any] = [layout.steps, multiply, table, self.numbers]
+        fixed: list[Any] = [layout.steps, using.multiply, table, self.numbers]
         buffers = (memory[buffer] for buffer in self.buffers)
-        self.kernel(*fixed, *matrices, *buffers, threads=threads, parts=len(table))
+        self.kernel(*fixed, *panels, *buffers, threads=threads, parts=len(table))
         if self.program.reverse:  # All rows end together, at the first step.
             return [memory[pair[layout.steps % 2]] for pair in self.program.swaps]
         return [layout.last_written(memory[a], memory[b]) for a, b in self.program.swaps]

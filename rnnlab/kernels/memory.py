@@ -1,11 +1,14 @@
 """Memory for tables, gradients and sequences."""
 
 import ctypes
+import math
 import mmap
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -30,6 +33,13 @@ def empty_large(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None 
             ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
         )
     return table
+
+
+def allocator(shape: tuple[int, ...], like: Tensor, hidden: bool = False) -> Callable[[], Tensor]:
+    """For many calls of `empty_large` or, if `hidden`, of `scratch`. Small ones take less time."""
+    if (count := math.prod(shape)) * like.itemsize < 2 * _HUGE_PAGE:
+        return partial(like.new_empty, *shape or [()])
+    return partial(scratch, count, like) if hidden else partial(empty_large, shape, like)
 
 
 def scratch(count: int, like: Tensor) -> Tensor:

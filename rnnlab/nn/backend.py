@@ -13,13 +13,15 @@ from rnnlab.compiler import CompileError, Explanation, run_eagerly
 from rnnlab.compiler.modes import active_mode
 from rnnlab.compiler.target import Target, target_for
 from rnnlab.nn.cells.base import State
-from rnnlab.nn.cells.library import MIN_COMPILED_STEPS, is_too_short
 from rnnlab.nn.loop import Loop, restart
 from rnnlab.nn.padding import postpone
 from rnnlab.nn.repeats import Repeats
 from rnnlab.nn.state import first_tensor, select
 
 BACKENDS = ("auto", "compiled", "eager")
+# A plan with work in PyTorch around its loops needs this many steps or, with no gradient, this many
+# rows over all steps.
+MIN_COMPILED_STEPS, MIN_COMPILED_ROWS = 3, 32
 
 
 class Choice(NamedTuple):
@@ -98,9 +100,13 @@ class Chooser:
             on_cpu = "PyTorch's own kernel is faster at this size"
             reason = "cuDNN has a kernel for this cell" if target.is_gpu else on_cpu
             return Choice(run_library, partial(Explanation, "library", reason))
-        if is_too_short(first_tensor(x)):
-            return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")
-        return None
+        if not _is_short(first_tensor(x)):
+            return None
+        if len(loop.sequences) == 1 and not target.is_gpu:
+            call = self._call(loop, target)
+            if self.planner.plan(call).runs_directly(call):
+                return None
+        return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")
 
     def _skipping_padding(self, loop: Loop, target: Target) -> Choice | None:
         """Runs the unmasked step on the real steps alone, if its rows do not affect each other."""
@@ -129,6 +135,11 @@ class Chooser:
             raise CompileError("; ".join(plan.obstacles.values()))
         repeat = partial(plan.repeat, recompute=loop.recompute)
         return Choice(partial(plan.run, call, None, loop.recompute), plan.explain, (call, repeat))
+
+
+def _is_short(x: Tensor) -> bool:
+    few_rows = torch.is_grad_enabled() or x.shape[0] * x.shape[1] < MIN_COMPILED_ROWS
+    return x.shape[0] < MIN_COMPILED_STEPS and (few_rows or not x.is_cpu)
 
 
 def _eagerly(loop: Loop, reason: str) -> Choice:

@@ -28,7 +28,7 @@ CELLS = {
 ROUTES = {
     "kept": lambda: small_blocks(threads=3, recompute=False),
     "recomputed": lambda: small_blocks(threads=3),
-    "columns": lambda: whole_products(threads=3),
+    "whole": lambda: whole_products(threads=3),
 }
 
 
@@ -55,17 +55,21 @@ def test_every_route_in_float32(route):
         assert_agrees(layer, x, mask=flags(9, 11)["mask"])
 
 
-def test_threads_share_the_columns_of_a_wide_layer():
-    layer = nn.Recurrent(nn.RNNCell(3, 150).double(), "compiled")
+def test_threads_share_the_products_of_a_wide_layer(threads):
+    threads(3)
+    layer = nn.Recurrent(nn.GRUCell(201, 270).double(), "compiled")
+    for steps, batch in (1, 1), (5, 3), (230, 1), (20, 5):
+        assert_as_plain(layer, sequence(steps, batch, 201))
+    assert_as_plain(layer, sequence(20, 5, 201), lengths=[3, 20, 0, 19, 19])
     with whole_products(threads=3):
-        assert_as_plain(layer, sequence(4, 2, 3))
+        assert_as_plain(layer, sequence(4, 2, 201))
 
 
 def test_a_small_team_of_threads_never_replaces_many_that_share_the_rows(threads):
     threads(16)
-    one_mebibyte = [256 * 1024], torch.float32
-    assert column_threads(*one_mebibyte, rows=2) == (4 if OPENMP_TEAM else 1)
-    assert column_threads(*one_mebibyte, rows=64) == 1
+    one_mebibyte = [256 * 1024]
+    assert column_threads(one_mebibyte, rows=2) == (4 if OPENMP_TEAM else 1)
+    assert column_threads(one_mebibyte, rows=64) == 1
 
 
 def test_frozen_and_strided_tensors():

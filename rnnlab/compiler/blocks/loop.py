@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from rnnlab.compiler.blocks.cut import IN_PLACE_ROWS, Cut
+from rnnlab.compiler.blocks.cut import BLOCK_ROWS, CACHED_WEIGHTS, Cut
 from rnnlab.compiler.blocks.fold import folded_table, folding_pays
 from rnnlab.compiler.blocks.wiring import Wiring
 from rnnlab.compiler.blocks.writer import Writer
@@ -21,7 +21,7 @@ from rnnlab.compiler.program import Extent
 from rnnlab.compiler.routine_cpu import CpuRoutine, column_threads
 from rnnlab.kernels.cpu.instructions import Area
 from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_MATRICES
-from rnnlab.kernels.memory import scratch
+from rnnlab.kernels.memory import allocator
 
 # Recomputing costs about a fifth more time. It starts where the records would take this many bytes,
 # and this many times the weights' own: below that, they are not what fills the memory.
@@ -29,8 +29,9 @@ RECOMPUTE_BYTES, RECOMPUTE_WEIGHTS = 16 << 20, 32
 # Whole products are chosen once they would take this many multiply-adds off the slowest thread.
 SPARED_WORK = 1 << 24
 # Each thread has its own sums of the weights' gradients. With more than HEAVY_WEIGHTS of those,
-# whole products are the faster until a thread has MIN_HEAVY_ROWS over all steps.
-HEAVY_WEIGHTS, MIN_HEAVY_ROWS = 1 << 20, 1024
+# that is too slow until a thread has MIN_HEAVY_ROWS over all steps. Whole products are then the
+# fastest, but for calls of up to FEW_ROWS.
+HEAVY_WEIGHTS, MIN_HEAVY_ROWS, FEW_ROWS = 1 << 20, 1024, 64
 MAX_SHAPES = 256
 
 
@@ -78,12 +79,16 @@ class BlockedLoop:
         threads = torch.get_num_threads()
         if HAS_BFLOAT16_MATRICES and self.loop.target.narrow is torch.bfloat16:
             return rows * self._fed > SPARED_WORK
-        if rows <= IN_PLACE_ROWS and self._weights <= HEAVY_WEIGHTS:
+        if not self.may_share_rows(batch, rows):
+            return self._weights > HEAVY_WEIGHTS and rows > FEW_ROWS
+        return 1 < batch < threads and rows * self._fed * (1 / batch - 1 / threads) > SPARED_WORK
+
+    def may_share_rows(self, batch: int, rows: int) -> bool:
+        """Whether threads should take rows of the batch, and not parts of each product."""
+        if self._weights > CACHED_WEIGHTS and rows <= BLOCK_ROWS:
             return False
-        is_heavy = self._weights > HEAVY_WEIGHTS and rows < MIN_HEAVY_ROWS * threads
-        if is_heavy or column_threads(self._own, self.loop.dtype, batch) > 1:
-            return True
-        return batch < threads and rows * self._fed * (1 / batch - 1 / threads) > SPARED_WORK
+        is_heavy = self._weights > HEAVY_WEIGHTS and rows < MIN_HEAVY_ROWS * torch.get_num_threads()
+        return not is_heavy and column_threads(self._own, batch) == 1
 
     def __call__(self, layout: Layout, tensors: list[Any], recompute: bool | None) -> list[Tensor]:
         """From the sources to the final states and the output sequences."""
@@ -96,7 +101,7 @@ class BlockedLoop:
         trains = self._has_backward and any(t is not None and t.requires_grad for t in tensors)
         passes = self._passes_for(layout, trains, recompute)
         if trains:
-            results = list(_Differentiable.apply(passes, *tensors))
+            results = list(_apply(passes, *tensors))
         else:
             results = passes.forward(_dense(tensors), None)
         for i, dtype in self._recasts:
@@ -130,13 +135,17 @@ class _Passes:
         self, blocked: BlockedLoop, layout: Layout, trains: bool, recompute: bool | None
     ) -> None:
         self.blocked, self._layout = blocked, layout
-        cut = Cut(layout, blocked.work, trains and blocked.recomputes(layout.used, recompute))
+        recomputes = trains and blocked.recomputes(layout.used, recompute)
+        cut = Cut(
+            layout, blocked.work, blocked.may_share_rows(layout.batch, layout.used), recomputes
+        )
         writer = blocked.training if trains else blocked.inference
         self._forward, self._numbers = writer.script.on(cut), writer.numbers
         self._results = [self._maker(extent, shape) for extent, shape, _ in blocked.loop.results]
         if trains:
             widths = writer.script.widths
-            self.kept_size = cut.kept_size(widths[Area.SNAPSHOT], widths[Area.RECORD])
+            kept = cut.kept_size(widths[Area.SNAPSHOT], widths[Area.RECORD])
+            self.new_kept = allocator((kept,), blocked.like, hidden=True)
             self._back = back = blocked.recomputing if cut.unkept else blocked.backward
             self._backward = back.script.on(cut)
             self.reads = [i in back.reads for i in range(len(blocked.wiring.sources))]
@@ -148,7 +157,8 @@ class _Passes:
     def forward(self, sources: list[Tensor], kept: Tensor | None) -> list[Tensor]:
         results = [make() for make in self._results]
         self._forward([kept, *sources, *self._numbers, *results])
-        self._layout.fill_copies(results[self.blocked.loop.states :])
+        if self._layout.has_copies:
+            self._layout.fill_copies(results[self.blocked.loop.states :])
         return results
 
     def backward(
@@ -166,14 +176,14 @@ class _Passes:
     def _maker(self, extent: Extent, shape: tuple[int, ...]) -> Callable[[], Tensor]:
         layout, like = self._layout, self.blocked.like
         if extent is Extent.SEQUENCE:
-            return partial(layout.new_sequence, shape, like)
-        return partial(like.new_empty, (layout.batch, *shape) if extent is Extent.ROWS else shape)
+            return layout.allocator(shape, like)
+        return allocator((layout.batch, *shape) if extent is Extent.ROWS else shape, like)
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, passes: _Passes, *sources: Tensor | None) -> tuple[Tensor, ...]:
-        tensors, kept = _dense(sources), scratch(passes.kept_size, passes.blocked.like)
+        tensors, kept = _dense(sources), passes.new_kept()
         results = passes.forward(tensors, kept)
         ctx.passes = passes
         ctx.save_for_backward(
@@ -190,6 +200,10 @@ class _Differentiable(torch.autograd.Function):
             raise RuntimeError(NO_SECOND_DERIVATIVE)
         saved, needed = _dense(ctx.saved_tensors), ctx.needs_input_grad[1:]
         return None, *ctx.passes.backward(saved, _dense(grads), needed)
+
+
+# `Function.apply` spends 4 microseconds on `torch.func`, under which no plan runs.
+_apply = super(torch.autograd.Function, _Differentiable).apply  # type: ignore[misc]
 
 
 def _dense(tensors: Sequence[Any]) -> list[Any]:

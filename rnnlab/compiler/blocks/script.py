@@ -16,7 +16,8 @@ from rnnlab.kernels.cpu.instructions import INSTRUCTION_WORDS, Action, Area, Sec
 from rnnlab.kernels.cpu.launch import Launch
 from rnnlab.kernels.cpu.panels import Routines, padded_columns
 from rnnlab.kernels.cpu.script import FIXED_WORDS, RUN_SCRIPT
-from rnnlab.kernels.memory import scratch
+from rnnlab.kernels.cpu.team import on_team
+from rnnlab.kernels.memory import allocator
 
 
 class At(NamedTuple):
@@ -75,14 +76,12 @@ class Script:
     def on(self, cut: Cut) -> Callable[[Sequence[Tensor | None]], None]:
         """A run. It takes the snapshots and kept records, and then contiguous tensors."""
         sizes, (entry, script) = array("q", self._sizes(cut)), self._compiled
-        like, count = (
-            torch.empty(0, dtype=self.dtype, device="cpu"),
-            sizes[-1] + cut.shares * sizes[-2],
-        )
+        like = torch.empty(0, dtype=self.dtype, device="cpu")
+        new_memory = allocator((sizes[-1] + cut.shares * sizes[-2],), like, hidden=True)
         turns = _ALONE if cut.shares == 1 else _TOGETHER[self.reverse]
 
         def run(tensors: Sequence[Tensor | None]) -> None:
-            memory = scratch(count, like)
+            memory = new_memory()
             call = sizes + array("q", [0 if t is None else t.data_ptr() for t in tensors])
             rest = memory.data_ptr(), script.data_ptr(), call.buffer_info()[0]
             for sections in turns:
@@ -107,6 +106,8 @@ class Script:
         # Rounded operands have to be packed.
         packs = cut.packs or self.products.terms > 1
         using = self.products if packs else routines_in_place(self.dtype)
+        if cut.shares_products:
+            using = on_team(using, self.dtype)
         indices = cut.table, layout.sources, layout.order
         return [
             *(using.fill, using.multiply, self.reverse),

@@ -1,8 +1,9 @@
 """The routines of `panels` for products with so few rows that packing would cost more than they do.
 
-`fill` only notes the matrix's address and strides, as three integers; `multiply` reads it there.
+A panel is only three integers: the address of its first column, and the matrix's strides.
 """
 
+import sys
 from functools import cache
 
 import torch
@@ -18,17 +19,19 @@ _ROUTINES = """
 from numba import cfunc, types
 from rnnlab.kernels.cpu.dots import DOT_ROWS, multiply_dots
 from rnnlab.kernels.cpu.in_place import multiply_by_rows
-from rnnlab.kernels.cpu.panels import ADD
-from rnnlab.kernels.cpu.vector import advance, pointer_to
+from rnnlab.kernels.cpu.panels import ADD, panel_share
+from rnnlab.kernels.cpu.vector import address_of, advance, pointer_to
 
 values, size = types.CPointer(types.{dtype}), types.int64
 words, options = types.CPointer(size), dict(cache=True, error_model="numpy")
 
 
-@cfunc(types.void(words, *[size] * 7), **options)
-def fill(matrix, b, b_row, b_column, depth, columns, part, parts):
-    if part == 0:
-        matrix[0], matrix[1], matrix[2] = b, b_row, b_column
+@cfunc(types.void(values, values, *[size] * 6), **options)
+def fill(panels, b, b_row, b_column, depth, columns, part, parts):
+    first, last, width = panel_share(b, columns, part, parts)
+    for j in range(first, last, width):
+        matrix = pointer_to(types.int64, address_of(advance(panels, j)))
+        matrix[0], matrix[1], matrix[2] = address_of(advance(b, j * b_column)), b_row, b_column
 
 
 @cfunc(types.void(values, size, values, size, size, words, *[size] * 4), **options)
@@ -47,11 +50,11 @@ def multiply(c, c_row, a, a_row, a_column, matrix, rows, depth, columns, flags):
 def routines_in_place(dtype: torch.dtype) -> Routines:
     """Where the columns of `b` are dense, and not its rows, the rows of `a` must be."""
     module = load_module(_ROUTINES.format(dtype=dtype_name(dtype)))
-    return Routines(module.fill.address, module.multiply.address, terms=1)
+    return Routines(module.fill.address, module.multiply.address, terms=sys.maxsize)
 
 
 def describe_matrix(b: Tensor) -> Tensor | None:
-    """What `fill` would note, or None if neither the rows nor the columns of `b` are dense."""
+    """Its first panel, or None if neither the rows nor the columns of `b` are dense."""
     return torch.tensor([b.data_ptr(), *b.stride()], device="cpu") if 1 in b.stride() else None
 
 

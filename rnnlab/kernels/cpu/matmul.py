@@ -8,6 +8,7 @@ from torch import Tensor
 from rnnlab.kernels.cpu.launch import Kernel, call_routine, threads_for
 from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW
 from rnnlab.kernels.cpu.panels import ADD, Routines, panel_share, routines
+from rnnlab.kernels.cpu.team import PACKING_ROWS
 from rnnlab.kernels.cpu.vector import Pointer, advance
 from rnnlab.kernels.memory import empty_large
 
@@ -21,7 +22,7 @@ def pack(b: Tensor, using: Routines) -> Tensor:
     """The panels of the matrix `b`, which may have any strides."""
     (depth, columns), b = b.shape, _dense_one_way(b)
     panels = empty_large((using.packed_size(depth, columns, b.dtype),), b)
-    threads = threads_for(16 * b.numel(), at_most=columns)
+    threads = threads_for(PACKING_ROWS * b.numel(), at_most=columns)
     _PACK(using.fill, panels, b, *b.stride(), depth, columns, threads=threads)
     return panels
 

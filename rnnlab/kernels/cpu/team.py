@@ -1,71 +1,116 @@
-"""A loop's product with its columns shared among threads, for few rows and a large weight.
+"""The routines of `panels` with each large product shared among threads, for a loop of few rows.
 
-Were the rows shared instead, every thread would read the whole weight at every step. Here each
-reads its own part, which may even stay in its cache. The routine has the signature of
-`panels.multiply`, with a `team` of words in place of the panels. Results are the same bits.
+Were the rows of such a batch shared instead, every thread would read the whole weight at every
+step, or have no row at all. Here each reads its own columns, which may even stay in its cache.
 """
 
 import ctypes
+from array import array
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from rnnlab.kernels.cpu.cache import load_module
 from rnnlab.kernels.cpu.launch import OPENMP_TEAM, dtype_name
 from rnnlab.kernels.cpu.panels import Routines
 
-_ROUTINE = """
+# Reading a weight, and packing it, take as long as multiplying this many rows by it.
+READING_ROWS, PACKING_ROWS = 8, 16
+
+# Cached code can hold no address, so it finds those in the words that a symbol names.
+_ROUTINES = """
 from numba import cfunc, types
-from rnnlab.kernels.cpu.launch import call_routine, thread_number
+from rnnlab.kernels.cpu.launch import WORK_PER_THREAD, call_routine, helper, thread_number
 from rnnlab.kernels.cpu.panels import panel_share
+from rnnlab.kernels.cpu.team import PACKING_ROWS, READING_ROWS, on_stack, words_named
 from rnnlab.kernels.cpu.vector import address_of, advance, pointer_to
 
 values, size = types.CPointer(types.{dtype}), types.int64
-options = dict(cache=True, error_model="numpy")
-PARALLEL, NUMBER, COUNT, THREADS, WORK, MULTIPLY, TERMS, PANELS = range(8)
-C, C_ROW, A, A_ROW, ROWS, DEPTH, COLUMNS, FLAGS = range(8, 16)
+options, team = dict(cache=True, error_model="numpy"), words_named("{symbol}")
+PARALLEL, NUMBER, COUNT, MOST, FILL, MULTIPLY, TERMS, FILL_PART, MULTIPLY_PART = range(9)
+
+
+@helper
+def share(routine, job, work):
+    threads = max(1, min(thread_number(team()[MOST]), work // WORK_PER_THREAD))
+    call_routine(team()[PARALLEL], routine, job, types.int32(threads), types.int32(0))
 
 
 @cfunc(types.void(types.CPointer(size)), **options)
-def work(team):
-    c, a, depth = pointer_to(types.{dtype}, team[C]), team[A], team[DEPTH]
-    part, parts = thread_number(team[NUMBER]), thread_number(team[COUNT])
-    first, last, _ = panel_share(c, team[COLUMNS], part, parts)
-    c = advance(c, first)
-    b = advance(pointer_to(types.{dtype}, team[PANELS]), first * -(-depth // team[TERMS]))
-    rows, columns, flags = team[ROWS], last - first, team[FLAGS]
-    call_routine(team[MULTIPLY], c, team[C_ROW], a, team[A_ROW], 1, b, rows, depth, columns, flags)
+def fill_part(job):
+    part, parts = thread_number(team()[NUMBER]), thread_number(team()[COUNT])
+    call_routine(team()[FILL], job[0], job[1], job[2], job[3], job[4], job[5], part, parts)
 
 
-@cfunc(types.void(size, size, size, size, size, values, *[size] * 4), **options)
-def routine(c, c_row, a, a_row, a_column, words, rows, depth, columns, flags):
-    team = pointer_to(types.int64, address_of(words))
-    team[C], team[C_ROW], team[A], team[A_ROW] = c, c_row, a, a_row
-    team[ROWS], team[DEPTH], team[COLUMNS], team[FLAGS] = rows, depth, columns, flags
-    call_routine(team[PARALLEL], team[WORK], team, types.int32(team[THREADS]), types.int32(0))
+@cfunc(types.void(*[size] * 8), **options)
+def fill(panels, b, b_row, b_column, depth, columns, part, parts):
+    job = on_stack((panels, b, b_row, b_column, depth, columns))
+    share(team()[FILL_PART], job, PACKING_ROWS * -(-depth // team()[TERMS]) * columns)
+
+
+@cfunc(types.void(types.CPointer(size)), **options)
+def multiply_part(job):
+    c, c_row = pointer_to(types.{dtype}, job[0]), job[1]
+    a, a_row = pointer_to(types.{dtype}, job[2]), job[3]
+    b, rows, depth, columns = pointer_to(types.{dtype}, job[5]), job[6], job[7], job[8]
+    part, parts = thread_number(team()[NUMBER]), thread_number(team()[COUNT])
+    if rows > columns:
+        first, last = rows * part // parts, rows * (part + 1) // parts
+        c, a, rows = advance(c, first * c_row), advance(a, first * a_row), last - first
+    else:
+        first, last, _ = panel_share(c, columns, part, parts)
+        c, b = advance(c, first), advance(b, first * -(-depth // team()[TERMS]))
+        columns = last - first
+    if rows > 0 and columns > 0:
+        call_routine(team()[MULTIPLY], c, c_row, a, a_row, job[4], b, rows, depth, columns, job[9])
+
+
+@cfunc(types.void(*[size] * 10), **options)
+def multiply(c, c_row, a, a_row, a_column, b, rows, depth, columns, flags):
+    work = max(rows, READING_ROWS) * depth * columns
+    if work < 2 * WORK_PER_THREAD:
+        call_routine(team()[MULTIPLY], c, c_row, a, a_row, a_column, b, rows, depth, columns, flags)
+    else:
+        job = on_stack((c, c_row, a, a_row, a_column, b, rows, depth, columns, flags))
+        share(team()[MULTIPLY_PART], job, work)
 """
 
-
-@cache
-def _module(dtype: torch.dtype) -> Any:
-    return load_module(_ROUTINE.format(dtype=dtype_name(dtype)))
+_kept_words: dict[str, Any] = {}
 
 
 @cache
-def _openmp() -> list[Any]:
-    library = ctypes.CDLL(torch._C.__file__)
-    functions = OPENMP_TEAM, library.omp_get_thread_num, library.omp_get_num_threads
-    return [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+def on_team(using: Routines, dtype: torch.dtype) -> Routines:
+    """For a caller that runs on one thread, and so fills all parts at once."""
+    library, name = ctypes.CDLL(torch._C.__file__), dtype_name(dtype)
+    openmp = [library[f"omp_get_{what}"] for what in ("thread_num", "num_threads", "max_threads")]
+    addresses: Any = (ctypes.cast(f, ctypes.c_void_p).value for f in (OPENMP_TEAM, *openmp))
+    symbol = f"rnnlab_team_{name}_{using.terms}"
+    words = _kept_words.setdefault(symbol, array("q", [*addresses, *using, 0, 0]))
+    binding.add_symbol(symbol, words.buffer_info()[0])
+    module = load_module(_ROUTINES.format(dtype=name, symbol=symbol))
+    words[-2], words[-1] = module.fill_part.address, module.multiply_part.address
+    return Routines(module.fill.address, module.multiply.address, using.terms)
 
 
-def team_routine(dtype: torch.dtype) -> int:
-    return _module(dtype).routine.address
+def words_named(symbol: str) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        known = builder.module.globals.get(symbol)
+        return known or ir.GlobalVariable(builder.module, ir.IntType(64), symbol)
+
+    return intrinsic(lambda typing: (types.CPointer(types.int64)(), generate))
 
 
-def describe_team(panels: Tensor, using: Routines, threads: int) -> Tensor:
-    """What the routine takes for `panels`, which the caller must keep."""
-    work = _module(panels.dtype).work.address
-    words = *_openmp(), threads, work, using.multiply, using.terms, panels.data_ptr(), *[0] * 8
-    return torch.tensor(words, device="cpu").view(panels.dtype)
+@intrinsic
+def on_stack(typing: Any, words: Any) -> Any:
+    """A pointer to a tuple's words, which lasts as long as the caller."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        memory = cgutils.alloca_once_value(builder, args[0])
+        return builder.bitcast(memory, ir.IntType(64).as_pointer())
+
+    return types.CPointer(types.int64)(words), generate

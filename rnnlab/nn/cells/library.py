@@ -12,14 +12,6 @@ from rnnlab.nn.cells.base import ClassicCell
 # Up to this width a persistent kernel holds the weights in registers, and needs no launch for a
 # step. The rule follows from that alone; it has not been measured on a card.
 MAX_PERSISTENT_WIDTH = 64
-# A compiled loop needs this many steps or, with no gradient, this many rows over all steps.
-MIN_COMPILED_STEPS, MIN_COMPILED_ROWS = 3, 32
-
-
-def is_too_short(x: Tensor) -> bool:
-    """Whether checking a plan and packing the weights would cost more than they gain."""
-    few_rows = torch.is_grad_enabled() or x.shape[0] * x.shape[1] < MIN_COMPILED_ROWS
-    return x.shape[0] < MIN_COMPILED_STEPS and (few_rows or not x.is_cpu)
 
 
 def suits_library(x: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, optionally
-from rnnlab.nn.cells.library import cudnn_is_faster, is_too_short, run_library, suits_library
+from rnnlab.nn.cells.library import cudnn_is_faster, run_library, suits_library
 
 # From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width. On AMD's processors
 # with AVX-512 it does at any width.
@@ -85,12 +85,10 @@ class LSTMCell(ClassicCell):
         options = self._modules or self.forget_bias or self.projection_size
         if options or self.peephole is not None or not self.runs_only(LSTMCell.forward):
             return None
-        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster(x)
+        on_cpu = x.is_cpu and suits_library(x) and not self._compiles_faster()
         return self._run_torch_lstm if on_cpu or cudnn_is_faster(self, x) else None
 
-    def _compiles_faster(self, x: Tensor) -> bool:
-        if is_too_short(x):
-            return False
+    def _compiles_faster(self) -> bool:
         if self.hidden_size <= MAX_COMPILED_WIDTH:
             return True
         from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW  # This brings in Numba.
