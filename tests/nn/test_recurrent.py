@@ -114,15 +114,23 @@ def test_a_stack_keeps_a_state_for_each_cell():
 
 @pytest.mark.parametrize(
     ("shape", "runs"),
-    [((4, 2, 19), "compiled"), ((2, 2, 19), "library"), ((9, 8, 129), "library")],
+    [((4, 2, 19), "compiled"), ((2, 2, 19), "compiled"), ((9, 8, 129), "library")],
 )
 @pytest.mark.parametrize("layers", [1, 2])
-def test_auto_leaves_wide_or_short_lstms_to_pytorch(shape, runs, layers, monkeypatch):
+def test_auto_leaves_wide_lstms_to_pytorch(shape, runs, layers, monkeypatch):
     monkeypatch.setattr("rnnlab.kernels.cpu.machine.BLAS_IS_SLOW", False)
     layer = nn.Recurrent.from_torch(torch.nn.LSTM(5, shape[2], layers))
     x = sequence(*shape[:2], 5, dtype=torch.float32)
     assert_agrees(layer, x, random_state(layer.cell, shape[1], torch.float32), runs=runs)
     assert layer.explain(x, mask=torch.ones(shape[:2], dtype=torch.bool)).backend != "library"
+
+
+def test_a_short_call_compiles_only_if_its_loops_do_all_the_work():
+    cell, x = nn.GRUCell(5, 19).double(), sequence(2, 2, 5)
+    assert_agrees(nn.Recurrent(cell), x, runs="compiled")
+    assert_agrees(nn.Recurrent(cell), x, runs="eager", lengths=[2, 1])
+    with_head = nn.MultiRNNCell([cell, torch.nn.Linear(19, 3).double()])
+    assert_agrees(nn.Recurrent(with_head), x, runs="eager")
 
 
 def test_a_subclass_of_the_lstm_runs_its_own_step():

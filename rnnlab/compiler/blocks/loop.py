@@ -203,7 +203,7 @@ class _Differentiable(torch.autograd.Function):
 
 
 # `Function.apply` spends 4 microseconds on `torch.func`, under which no plan runs.
-_apply = super(torch.autograd.Function, _Differentiable).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, _Differentiable).apply
 
 
 def _dense(tensors: Sequence[Any]) -> list[Any]:
