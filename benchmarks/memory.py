@@ -1,10 +1,12 @@
 """The memory that a call's tensors take, and that of the whole process."""
 
+import math
 import os
 import re
 from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -28,7 +30,10 @@ def allocated_bytes(call: Callable[[], object]) -> int:
 
 
 def _changes(call: Callable[[], object]) -> list[int]:
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+    with (
+        patch("rnnlab.kernels.memory.REUSED_BYTES", math.inf),  # The profiler would miss those.
+        profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler,
+    ):
         call()
     events = (e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]")
     return [event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())]
