@@ -113,7 +113,7 @@ def commands() -> None:
 
     In brackets is the speed-up over the same model on `torch.nn`'s LSTM, GRU and `EmbeddingBag`:
     trained by a bare loop on batches that are ready, and scored by the same commands. `glimpse` has
-    no stock layer, and keeps its plain loop.
+    no stock layer, and keeps its plain loop. rnnlab's step includes batching, and logs every fifth.
     """
     print_header("Experiment", "Training step", "`eval`", "`predict`")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):

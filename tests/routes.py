@@ -14,7 +14,7 @@ from rnnlab.nn.repeats import Repeats
 _FORGETFUL = (
     (Repeats, "run", lambda *_: None),
     (Repeats, "remember", lambda *_: None),
-    (loop.BlockedLoop, "_passes_for", lambda *arguments: loop._Passes(*arguments)),
+    (loop.BlockedLoop, "_prepare", lambda *arguments: loop.Prepared(*arguments)),
 )
 
 

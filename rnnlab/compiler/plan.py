@@ -129,14 +129,13 @@ class Plan:
         direct = None if call.target.narrow else self._route(call, None, recompute).direct
         if direct is None:
             return call.repeated_by(partial(self.run, recompute=recompute))
-        layout, weights, form = (
-            Layout(*call.sequences[0].shape[:2]),
-            call.watch.tensors,
-            call.forms[1],
-        )
-        return Repeat(
-            lambda x, states: direct.run(layout, [x, *states, *weights], form, recompute), True
-        )
+        layout = Layout(*call.sequences[0].shape[:2])
+        weights, form = call.watch.tensors, call.forms[1]
+
+        def run(x: Tensor, states: list[Any]) -> tuple[Any, Any]:
+            return direct.run(layout, [x, *states, *weights], form, recompute)
+
+        return Repeat(run, takes_zeros=True)
 
     def _route(self, call: Call, mask: Tensor | None, recompute: bool | None) -> Route:
         if call.target.is_gpu or not self.kernels:

@@ -1,27 +1,24 @@
-"""A blocked loop inside autograd."""
+"""A loop that runs in blocks of steps, and the rules for how a call of it should run."""
 
 import math
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from rnnlab.compiler.blocks.cut import BLOCK_ROWS, CACHED_WEIGHTS, Cut
+from rnnlab.compiler.blocks.cut import BLOCK_ROWS, CACHED_WEIGHTS
 from rnnlab.compiler.blocks.fold import folded_table, folding_pays
+from rnnlab.compiler.blocks.prepared import Prepared
 from rnnlab.compiler.blocks.wiring import Wiring
 from rnnlab.compiler.blocks.writer import Writer
-from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
 from rnnlab.compiler.fused import FusedLoop
 from rnnlab.compiler.graph import spec
 from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.lookup import Lookup, lookup_of
-from rnnlab.compiler.program import Extent
 from rnnlab.compiler.routine_cpu import CpuRoutine, column_threads
 from rnnlab.kernels.cpu.instructions import Area
 from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_MATRICES
-from rnnlab.kernels.memory import allocator
 
 # Recomputing costs about a fifth more time. It starts where the records would take this many bytes,
 # and this many times the weights' own: below that, they are not what fills the memory.
@@ -32,7 +29,7 @@ SPARED_WORK = 1 << 24
 # that is too slow until a thread has MIN_HEAVY_ROWS over all steps. Whole products are then the
 # fastest, but for calls of up to FEW_ROWS.
 HEAVY_WEIGHTS, MIN_HEAVY_ROWS, FEW_ROWS = 1 << 20, 1024, 64
-MAX_SHAPES = 256
+MAX_SHAPES = 64
 
 
 class BlockedLoop:
@@ -48,7 +45,7 @@ class BlockedLoop:
         self._casts = [i for i, s in enumerate(wiring.sources) if spec(s.node).dtype != loop.dtype]
         self._recasts = [(i, r[2]) for i, r in enumerate(loop.results) if r[2] != loop.dtype]
         self._has_backward = "backward" in loop.routines
-        self._passes: dict[Any, _Passes] = {}
+        self._prepared: dict[Any, Prepared] = {}
         self._folds: dict[tuple[int, int], BlockedLoop] = {}
 
     @cached_property
@@ -99,11 +96,7 @@ class BlockedLoop:
         for i in self._casts:
             tensors[i] = None if tensors[i] is None else tensors[i].to(self.loop.dtype)
         trains = self._has_backward and any(t is not None and t.requires_grad for t in tensors)
-        passes = self._passes_for(layout, trains, recompute)
-        if trains:
-            results = list(_apply(passes, *tensors))
-        else:
-            results = passes.forward(_dense(tensors), None)
+        results = self._prepare(layout, trains, recompute)(tensors)
         for i, dtype in self._recasts:
             results[i] = results[i].to(dtype)
         return results
@@ -117,94 +110,12 @@ class BlockedLoop:
         tensors[feed.source] = keys.to(torch.int64, copy=True)  # The kernels trust them to stay.
         return self._folds[key](layout, [*tensors, folded_table(table, feed, tensors)], recompute)
 
-    def _passes_for(self, layout: Layout, trains: bool, recompute: bool | None) -> "_Passes":
+    def _prepare(self, layout: Layout, trains: bool, recompute: bool | None) -> Prepared:
         if type(layout) is not Layout:
-            return _Passes(self, layout, trains, recompute)
+            return Prepared(self, layout, trains, recompute)
         key = layout.shape, trains, recompute, torch.get_num_threads()
-        if (passes := self._passes.get(key)) is None:
-            if len(self._passes) >= MAX_SHAPES:
-                self._passes.clear()
-            passes = self._passes[key] = _Passes(self, layout, trains, recompute)
-        return passes
-
-
-class _Passes:
-    """A loop's scripts for one layout."""
-
-    def __init__(
-        self, blocked: BlockedLoop, layout: Layout, trains: bool, recompute: bool | None
-    ) -> None:
-        self.blocked, self._layout = blocked, layout
-        recomputes = trains and blocked.recomputes(layout.used, recompute)
-        cut = Cut(
-            layout, blocked.work, blocked.may_share_rows(layout.batch, layout.used), recomputes
-        )
-        writer = blocked.training if trains else blocked.inference
-        self._forward, self._numbers = writer.script.on(cut), writer.numbers
-        self._results = [self._maker(extent, shape) for extent, shape, _ in blocked.loop.results]
-        if trains:
-            widths = writer.script.widths
-            kept = cut.kept_size(widths[Area.SNAPSHOT], widths[Area.RECORD])
-            self.new_kept = allocator((kept,), blocked.like, hidden=True)
-            self._back = back = blocked.recomputing if cut.unkept else blocked.backward
-            self._backward = back.script.on(cut)
-            self.reads = [i in back.reads for i in range(len(blocked.wiring.sources))]
-            self._gradients = [
-                self._maker(source.extent, source.shape) if i in back.writes else None
-                for i, source in enumerate(blocked.wiring.sources)
-            ]
-
-    def forward(self, sources: list[Tensor], kept: Tensor | None) -> list[Tensor]:
-        results = [make() for make in self._results]
-        self._forward([kept, *sources, *self._numbers, *results])
-        if self._layout.has_copies:
-            self._layout.fill_copies(results[self.blocked.loop.states :])
-        return results
-
-    def backward(
-        self, saved: list[Any], grads: list[Any], needed: Sequence[bool]
-    ) -> list[Tensor | None]:
-        """`saved` is what was kept, and the sources. Only a state's gradient may be needless."""
-        states = self.blocked.loop.states
-        found = [
-            make() if make and (i >= states or needed[i]) else None
-            for i, make in enumerate(self._gradients)
-        ]
-        self._backward([*saved, *self._back.numbers, *grads, *found])
-        return found
-
-    def _maker(self, extent: Extent, shape: tuple[int, ...]) -> Callable[[], Tensor]:
-        layout, like = self._layout, self.blocked.like
-        if extent is Extent.SEQUENCE:
-            return layout.allocator(shape, like)
-        return allocator((layout.batch, *shape) if extent is Extent.ROWS else shape, like)
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, passes: _Passes, *sources: Tensor | None) -> tuple[Tensor, ...]:
-        tensors, kept = _dense(sources), passes.new_kept()
-        results = passes.forward(tensors, kept)
-        ctx.passes = passes
-        ctx.save_for_backward(
-            kept, *[t if read else None for t, read in zip(tensors, passes.reads, strict=True)]
-        )
-        ctx.set_materialize_grads(False)
-        if passes.blocked.constant:
-            ctx.mark_non_differentiable(*(results[i] for i in passes.blocked.constant))
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(NO_SECOND_DERIVATIVE)
-        saved, needed = _dense(ctx.saved_tensors), ctx.needs_input_grad[1:]
-        return None, *ctx.passes.backward(saved, _dense(grads), needed)
-
-
-# `Function.apply` spends 4 microseconds on `torch.func`, under which no plan runs.
-_apply = super(torch.autograd.Function, _Differentiable).apply
-
-
-def _dense(tensors: Sequence[Any]) -> list[Any]:
-    return [None if t is None else t.resolve_neg().contiguous() for t in tensors]
+        if (prepared := self._prepared.get(key)) is None:
+            if len(self._prepared) >= MAX_SHAPES:
+                self._prepared.clear()
+            prepared = self._prepared[key] = Prepared(self, layout, trains, recompute)
+        return prepared
