@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from rnnlab.compiler.differentiate import differentiate
-from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE, CompileError
+from rnnlab.compiler.errors import CompileError, check_plain_backward
 from rnnlab.compiler.graph import spec
 from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.operations import aten
@@ -156,8 +156,7 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(NO_SECOND_DERIVATIVE)
+        check_plain_backward(*grads)
         loop: FusedLoop = ctx.loop
         programs, saved = loop.programs, ctx.saved_tensors
         memory = dict(zip(ctx.buffers, saved, strict=False))

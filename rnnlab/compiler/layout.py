@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
+from rnnlab.compiler.errors import check_plain_backward
 from rnnlab.kernels.cpu.packing import PLACE_STEPS, gather_steps
 from rnnlab.kernels.memory import allocator
 
@@ -184,8 +184,7 @@ class _Move(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(NO_SECOND_DERIVATIVE)
+        check_plain_backward(grad)
         return gather_steps(grad, ctx.back), None, None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
+from rnnlab.compiler.errors import check_plain_backward
 from rnnlab.compiler.modes import active_mode, runs_only
 from rnnlab.compiler.target import autocast_dtype
 from rnnlab.nn.recurrent import Recurrent
@@ -67,8 +67,7 @@ class _LinearLosses(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         from rnnlab.kernels.cpu.matmul import matmul
 
-        if torch.is_grad_enabled():
-            raise RuntimeError(NO_SECOND_DERIVATIVE)
+        check_plain_backward(grad)
         # Each row's factor goes to the narrow operand, which spares a pass over the wide one.
         (x, weight, slopes), needed, rows = ctx.saved_tensors, ctx.needs_input_grad, grad[:, None]
         return (

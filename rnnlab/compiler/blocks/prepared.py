@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rnnlab.compiler.blocks.cut import Cut
-from rnnlab.compiler.errors import NO_SECOND_DERIVATIVE
+from rnnlab.compiler.errors import check_plain_backward
 from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.program import Extent
 from rnnlab.kernels.cpu.instructions import Area
@@ -85,8 +85,7 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(NO_SECOND_DERIVATIVE)
+        check_plain_backward(*grads)
         saved, needed = _dense(ctx.saved_tensors), ctx.needs_input_grad[1:]
         return None, *ctx.prepared.backward(saved, _dense(grads), needed)
 
