@@ -87,6 +87,8 @@ class Chooser:
         steps, plain = len(first_tensor(x)), len(loop.sequences) == 1 and isinstance(x, Tensor)
         single = steps == 1 and "mask" not in loop.sequences and not torch.is_grad_enabled()
         single = single and not (target.is_gpu or target.narrow)
+        if steps < MIN_COMPILED_STEPS and self._keeps_changing(loop, target):
+            return _eagerly(loop, "the cell or the batch size changes before every short call")
         if single and (step := self.planner.step_kernel(call := self._call(loop, target))):
             return Choice(partial(step.run, call), step.explain, (call, step.repeat))
         # Under autocast, a library's kernel would keep the state in 16 bits.
@@ -106,7 +108,14 @@ class Chooser:
             call = self._call(loop, target)
             if self.planner.plan(call).runs_directly(call):
                 return None
-        return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster")
+        return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster here")
+
+    def _keeps_changing(self, loop: Loop, target: Target) -> bool:
+        """Then each call would need a trace, which costs as much as a hundred steps."""
+        # Tasks train under a tape. A resumed run has not seen earlier calls, and must choose alike.
+        if target.is_gpu or "tape" in loop.constants or "mask" in loop.sequences:
+            return False
+        return self.repeats.keeps_changing(self._call(loop, target))
 
     def _skipping_padding(self, loop: Loop, target: Target) -> Choice | None:
         """Runs the unmasked step on the real steps alone, if its rows do not affect each other."""

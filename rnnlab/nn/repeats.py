@@ -20,6 +20,7 @@ from rnnlab.nn.loop import Loop
 from rnnlab.nn.scope import scope
 
 MAX_REMEMBERED = 256
+MAX_CHANGES = 8
 
 
 class _Known(NamedTuple):
@@ -38,6 +39,8 @@ class Repeats:
         self._watch: Any = None
         self._known: dict[Any, _Known] = {}
         self._may_remember = False
+        self._last: Any = None
+        self._changes = 0
 
     def run(self, layer: Any, x: Tensor, state: State) -> tuple[Any, State] | None:
         known = self._known.get(_signature(layer, x)) if self._known else None
@@ -46,11 +49,18 @@ class Repeats:
         if not self._watch.holds():
             self._known.clear()
             return None
+        self._changes = 0
         if state is None and known.zeros is not None:
             return known.run(x, known.zeros)
         states: list[Tensor] = []
         fits = _kinds(layer._start(x) if state is None else state, states) == known.state
         return known.run(x, states) if fits else None
+
+    def keeps_changing(self, call: Any) -> bool:
+        """Whether the cell or the batch size was new to this call, and to the last few."""
+        last, self._last = self._last, (call.watch, call.batch)
+        self._changes = 0 if last == self._last else self._changes + 1
+        return self._changes > MAX_CHANGES
 
     def remember(self, layer: Any, loop: Loop, call: Any, repeat: Callable[[Any], Any]) -> None:
         """`call` is the compiler's for `loop`, and `repeat` makes a `Repeat` of it."""

@@ -3,17 +3,35 @@
 import random
 import sys
 import types
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 from agreement import FunctionCell, assert_agrees, observe, sequence
+from routes import whole_products
+from torch.autograd.functional import jacobian
 from torch.nn.utils import parametrizations, prune
 
 from rnnlab import nn
+from rnnlab.compiler import planner
+from rnnlab.nn.repeats import MAX_CHANGES
 
 GLOBAL_GAIN = 1.5
 SETTINGS = None
+
+
+class Leaky(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.mix, self.leak = torch.nn.Linear(6, 6), 0.5
+
+    def initial_state(self, batch_size):
+        return self.zeros(batch_size, 6)
+
+    def forward(self, x, h):
+        h = self.leak * h + (x + self.mix(h)).tanh()
+        return h, h
 
 
 class Tunable(nn.Cell):
@@ -207,6 +225,52 @@ def test_second_backward_is_right_and_double_backward_is_an_error():
     loss.backward()
     with pytest.raises(RuntimeError, match="second time"):
         loss.backward()
+
+
+@pytest.mark.parametrize("route", [nullcontext, whole_products])
+@pytest.mark.parametrize(("steps", "lengths"), [(1, None), (4, None), (4, [4, 1])])
+def test_a_batch_of_gradients_is_an_error_that_names_the_remedy(steps, lengths, route):
+    layer, x = nn.Recurrent(nn.GRUCell(5, 19).double(), "compiled"), sequence(steps, 2, 5)
+
+    def run(x):
+        return layer(x, lengths=lengths)[0]
+
+    with route():
+        one_by_one, y = jacobian(run, x), run(x)
+        with pytest.raises(RuntimeError, match=r"one gradient at a time.*backend='eager'"):
+            jacobian(run, x, vectorize=True)
+        with pytest.raises(RuntimeError, match="one gradient at a time"):
+            torch.vmap(lambda seed: torch.autograd.grad(y, x, seed))(torch.stack([y, y]).detach())
+    layer.backend = "eager"
+    torch.testing.assert_close(jacobian(run, x, vectorize=True), one_by_one)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("changing", ["number", "batch"])
+def test_short_calls_stop_tracing_while_they_keep_changing(training, changing, monkeypatch):
+    traces, trace_step = [], planner.trace_step
+    monkeypatch.setattr(planner, "trace_step", lambda *a: traces.append(1) or trace_step(*a))
+    cell = Leaky().double()
+    layer, plain = nn.Recurrent(cell), nn.Recurrent(cell, "eager")
+    with torch.set_grad_enabled(training):
+        for step in range(3 * MAX_CHANGES):
+            if step == MAX_CHANGES:
+                assert traces
+                traces.clear()
+            cell.leak = 1 / (step + 2) if changing == "number" else 0.5
+            x = sequence(1, 30 - step if changing == "batch" else 2, 6)
+            torch.testing.assert_close(layer(x), plain(x))
+        assert not traces
+        assert layer.explain(x).backend == "compiled"
+
+
+def test_under_a_tape_a_short_call_ignores_earlier_calls():
+    """Or a resumed run would round otherwise than the one that it continues."""
+    layer, x = nn.Recurrent(Leaky().double()), sequence(1, 2, 6)
+    with nn.Tape():
+        for step in range(MAX_CHANGES + 2):
+            layer.cell.leak = 1 / (step + 2)
+            assert layer.explain(x).backend == "compiled"
 
 
 def test_double_backward_is_right_where_loops_run_in_pytorch():
