@@ -113,11 +113,18 @@ def test_a_stack_keeps_a_state_for_each_cell():
 
 
 @pytest.mark.parametrize(
-    ("shape", "runs"),
-    [((4, 2, 19), "compiled"), ((2, 2, 19), "compiled"), ((9, 8, 129), "library")],
+    ("shape", "is_amd", "runs"),
+    [
+        ((4, 2, 19), False, "compiled"),
+        ((2, 2, 19), False, "compiled"),
+        ((9, 8, 129), False, "library"),
+        ((3, 2, 129), True, "compiled"),
+        ((3, 2, 257), True, "library"),
+    ],
 )
 @pytest.mark.parametrize("layers", [1, 2])
-def test_auto_leaves_wide_lstms_to_pytorch(shape, runs, layers, monkeypatch):
+def test_auto_leaves_wide_lstms_to_pytorch(shape, is_amd, runs, layers, monkeypatch):
+    monkeypatch.setattr("rnnlab.kernels.cpu.machine.IS_AMD", is_amd)
     monkeypatch.setattr("rnnlab.kernels.cpu.machine.BLAS_IS_SLOW", False)
     layer = nn.Recurrent.from_torch(torch.nn.LSTM(5, shape[2], layers))
     x = sequence(*shape[:2], 5, dtype=torch.float32)

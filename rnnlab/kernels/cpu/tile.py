@@ -12,14 +12,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rnnlab.kernels.cpu.lanes import INT32, INT64, Lanes, fetch, vector_of
-from rnnlab.kernels.cpu.machine import CACHE_LINE, VECTOR_REGISTERS
+from rnnlab.kernels.cpu.machine import CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS
 
 # The sums take three quarters of the registers, which leaves room for a row of the right operand.
 TILE_ROWS = 6
 TILE_VECTORS = VECTOR_REGISTERS // 8
-_SUMS_IN_FLIGHT = 8
-# Fetching this many bytes ahead gains 10 to 20% where the weight is not in the L1 cache.
-_AHEAD = 4096
+_SUMS_IN_FLIGHT = 8 if VECTOR_BYTES == 64 else 12
+# With AVX-512, fetching this many bytes ahead gains 10 to 20% where the weight is not in the L1
+# cache. With AVX2 it loses as much.
+_AHEAD = 4096 if VECTOR_BYTES == 64 else 0
 
 
 def tile_intrinsic(times_plus: Callable[[Lanes, Lanes, Lanes], Lanes], packed: bool = True) -> Any:
@@ -77,17 +78,18 @@ def _generate_tile(
 
     cells = list(product(range(height), range(width)))
     # A low tile has too few sums to hide the latency of an addition, so each is kept in parts.
-    ways = min(4, max(1, _SUMS_IN_FLIGHT // len(cells))) if height <= 2 else 1
+    ways = min(4, max(1, _SUMS_IN_FLIGHT // len(cells)))
     sums = [{c: cgutils.alloca_once_value(builder, zero.value) for c in cells} for _ in range(ways)]
     pitch = INT64(TILE_VECTORS * zero.count) if packed else pitch
     counts = [None] * (width - 1) + [builder.sub(columns, INT64((width - 1) * zero.count))]
+    fetched = width * zero.count if packed and _AHEAD else 0
 
     def add_terms(k: ir.Value, totals: dict[tuple[int, int], ir.Value]) -> None:
         right = [
             Lanes.load(builder, at(panel, k, pitch, j * zero.count), None if packed else counts[j])
             for j in range(width)
         ]
-        for column in range(0, packed * width * zero.count, CACHE_LINE * 8 // zero.bits):
+        for column in range(0, fetched, CACHE_LINE * 8 // zero.bits):
             fetch(builder, at(panel, k, pitch, _AHEAD * 8 // zero.bits + column))
         for i in range(height):
             left = zero.like(builder.load(at(at(a, k, a_column), INT64(i), a_row)))

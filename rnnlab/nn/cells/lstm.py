@@ -11,8 +11,8 @@ from rnnlab.nn.cells.base import ClassicCell, SequenceFunction, check_sizes, opt
 from rnnlab.nn.cells.library import cudnn_is_faster, run_library, suits_library
 
 # From benchmarks/cells.py: generated code beats oneDNN's LSTM up to this width. On AMD's processors
-# with AVX-512 it does at any width.
-MAX_COMPILED_WIDTH = 128
+# it does up to the second, and with AVX-512 at any width.
+MAX_COMPILED_WIDTH, MAX_COMPILED_WIDTH_ON_AMD = 128, 256
 
 
 class LSTMState(NamedTuple):
@@ -91,9 +91,9 @@ class LSTMCell(ClassicCell):
     def _compiles_faster(self) -> bool:
         if self.hidden_size <= MAX_COMPILED_WIDTH:
             return True
-        from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW  # This brings in Numba.
+        from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW, IS_AMD  # This brings in Numba.
 
-        return BLAS_IS_SLOW
+        return BLAS_IS_SLOW or (IS_AMD and self.hidden_size <= MAX_COMPILED_WIDTH_ON_AMD)
 
     def _run_torch_lstm(self, x: Tensor, state: LSTMState) -> tuple[Tensor, LSTMState]:
         y, after = run_library(torch.lstm, self, x, state)
