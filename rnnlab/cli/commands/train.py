@@ -7,9 +7,13 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from rnnlab.cli.arguments import add_experiment, experiment_and_overrides
 from rnnlab.cli.outcome import show_run, show_sweep
+
+if TYPE_CHECKING:
+    from rnnlab.run.compose import Experiment
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,23 +24,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from rnnlab.run.sweep.plan import is_always_sweep
-
     name, overrides = experiment_and_overrides(arguments)
-    if arguments.multirun or is_always_sweep(name, overrides):
+    if arguments.multirun or (experiment := _single_run(name, overrides)) is None:
         from rnnlab.run.sweep.conduct import start
 
         return show_sweep(lambda: start(name, overrides))
-    return _train_once(name, overrides)
-
-
-def _train_once(name: str, overrides: list[str]) -> int:
-    from rnnlab.registry import ConfigError
-    from rnnlab.run.compose import Experiment
-
-    if any(word.startswith(("search=", "search.")) and word != "search=null" for word in overrides):
-        raise ConfigError("search: a search needs `train -m`")
-    experiment = Experiment(name, overrides)
     config = experiment.config()  # before the imports that take seconds, so that an error is quick
 
     from rnnlab.run.train import train
@@ -44,3 +36,20 @@ def _train_once(name: str, overrides: list[str]) -> int:
 
     remember_plugins(config.plugins)
     return show_run(lambda: train(config, experiment.destination("run.dir")))
+
+
+def _single_run(name: str, overrides: list[str]) -> "Experiment | None":
+    """None if the experiment says `hydra.mode: MULTIRUN`, and so needs no `-m`."""
+    from rnnlab.registry import ConfigError
+    from rnnlab.run.compose import Experiment
+
+    try:
+        if any(w.startswith(("search=", "search.")) and w != "search=null" for w in overrides):
+            raise ConfigError("search: a search needs `train -m`")
+        experiment = Experiment(name, overrides)
+    except ConfigError:  # Perhaps at overrides that only a sweep takes.
+        modes = [word for word in overrides if word.startswith("hydra.mode=")]
+        if Experiment(name, modes).value("hydra.mode") == "MULTIRUN":
+            return None
+        raise
+    return None if experiment.value("hydra.mode") == "MULTIRUN" else experiment

@@ -153,11 +153,3 @@ class Plan:
 
 def _written(values: Any) -> str:
     return ",".join(map(Transformer.str, values)) if isinstance(values, list) else str(values)
-
-
-def is_always_sweep(experiment: str, words: Sequence[str]) -> bool:
-    """Whether the experiment says `hydra.mode: MULTIRUN`, and so needs no `-m`."""
-    modes = [word for word in words if word.startswith("hydra.mode=")]
-    with suppress(ConfigError):  # which the command itself reports
-        return Experiment(experiment, modes).value("hydra.mode") == "MULTIRUN"
-    return False
