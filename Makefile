@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: train test lint benchmark install
+.PHONY: train test test-all lint benchmark install
 
 train: $(INSTALLED)
 	$(BIN)/rnnlab train char_lm
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(TEST_OPTIONS)
+
+test-all: TEST_OPTIONS = --all
+test-all: test
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from collections import Counter
 from contextlib import nullcontext
 
 import numpy as np
@@ -13,6 +14,30 @@ from rnnlab.compiler.target import KERNEL_WAYS
 # Each loop takes the first way that suits it, or else the one that suits all.
 WAYS = {"triton": ",".join(KERNEL_WAYS), "stepwise": "stepwise"}
 TRITON = [*WAYS, *(pytest.param(f"cuda-{way}", marks=pytest.mark.gpu) for way in WAYS)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every combination of cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Without `--all`, the cases of a test take turns at the two ways of Triton's interpreter."""
+    if config.getoption("--all"):
+        return
+    turns, kept, left = Counter(), [], []
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        # The plain loop is checked against stored values, and Triton against the plain loop.
+        is_extra = (
+            bool(item.get_closest_marker("thorough")) or params.get("eager_or_kernels") in WAYS
+        )
+        if (way := params.get("kernels")) in WAYS and len(params) > 1:
+            key = item.nodeid.partition("[")[0], way
+            is_extra |= turns[key] % 2 != list(WAYS).index(way)
+            turns[key] += 1
+        (left if is_extra else kept).append(item)
+    config.hook.pytest_deselected(items=left)
+    items[:] = kept
 
 
 def pytest_configure(config):

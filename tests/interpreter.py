@@ -28,9 +28,8 @@ def use_interpreter(monkeypatch):
         monkeypatch.setattr(libdevice, name, _from_numpy(function, interpreter))
     monkeypatch.setattr(interpreter.ScanOps, "generic_scan", _scan_by_doubling)
     monkeypatch.setattr(interpreter, "_patch_lang", _patching_once(interpreter))
-    builder = (
-        interpreter.interpreter_builder
-    )  # Outside debugging it computes checks and drops them.
+    # Outside debugging it computes checks and drops them.
+    builder = interpreter.interpreter_builder
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
 

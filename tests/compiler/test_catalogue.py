@@ -82,6 +82,7 @@ def test_survives_copying_and_reloading(config):
             torch.testing.assert_close(other(x), expected, rtol=0, atol=0)
 
 
+@pytest.mark.thorough
 def test_compiles_under_each_wrapper_and_agrees_under_all(config):
     if "grid" in config or "cell" in config:
         pytest.skip("a convolution has no kernel" if "grid" in config else "it is a wrapper itself")

@@ -9,14 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from rnnlab.kernels.cpu.machine import CPU_FEATURES
+from rnnlab.kernels.cpu.machine import CPU_FEATURES, VECTOR_BYTES
 
 # SSE has NEON's four lanes and, like it, no masked loads.
 PROCESSORS = {32: ("haswell", "+avx,+avx2,+fma"), 16: ("nehalem", "+sse4.2")}
+# Every other test runs this processor's own width.
+WIDTHS = [
+    pytest.param(w, marks=pytest.mark.thorough if w == VECTOR_BYTES else ()) for w in PROCESSORS
+]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
-@pytest.mark.parametrize("width", PROCESSORS)
+@pytest.mark.parametrize("width", WIDTHS)
 def test_narrower_vectors_are_right_and_still_vectors(width, tmp_path):
     name, features = PROCESSORS[width]
     if not set(features.split(",")) <= set(CPU_FEATURES.split(",")):

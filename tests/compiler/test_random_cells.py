@@ -103,7 +103,12 @@ class RandomCell:
         return nn.GraphCell(self.states, self.layers, self.nodes, after, outputs).double()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RNNLAB_RANDOM_CELLS", "20"))))
+SEEDS = range(int(os.environ.get("RNNLAB_RANDOM_CELLS", "20")))
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(s, marks=pytest.mark.thorough if s >= 10 else ()) for s in SEEDS]
+)
 def test_random_cell_agrees(seed, kernels):
     torch.manual_seed(seed)
     maker = RandomCell(seed)

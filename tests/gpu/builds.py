@@ -1,6 +1,6 @@
 """Trains a step of each cell on a stand-in for a card, and prints what was loaded, as JSON.
 
-    builds.py CAPABILITY catalogue | benchmarked
+    builds.py CAPABILITY catalogue | sample | benchmarked
 
 It runs apart from the tests, which have the interpreter switched on.
 """
@@ -48,14 +48,20 @@ def train(card, layer, width, dtype, ways, device="meta"):
     }
 
 
-def catalogue(card):
+def catalogue(card, is_chosen=lambda cell, way: True):
     """A wrapper's masks need a generator, which the meta device lacks."""
     TRITON_DEVICES.add("cpu")
-    for cell in CELLS:
+    for i, cell in enumerate(CELLS):
         (config,) = cell.values
-        for ways in () if "grid" in config else ("all", "stepwise"):
-            layer, device = build(config, torch.float32), "cpu" if "cell" in config else "meta"
-            yield f"{cell.id} {ways}", train(card, layer, 5, None, ways, device)
+        for j, ways in enumerate(("all", "stepwise")):
+            if "grid" not in config and is_chosen(i, j):
+                layer, device = build(config, torch.float32), "cpu" if "cell" in config else "meta"
+                yield f"{cell.id} {ways}", train(card, layer, 5, None, ways, device)
+
+
+def sample(card):
+    """Between them, the two cards build each cell in one way."""
+    return catalogue(card, lambda cell, way: cell % 4 == 2 * way + (card.capability == 90))
 
 
 def benchmarked(card):

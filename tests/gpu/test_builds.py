@@ -20,6 +20,7 @@ def build(capability, cells):
     report = json.loads(
         subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"})
     )
+    assert report
     for name, found in report.items():
         assert found["recompiled"] == 0, name
         spilling = [kernel["name"] for kernel in found["kernels"] if kernel["spills"] > MAX_SPILLS]
@@ -28,11 +29,13 @@ def build(capability, cells):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_the_catalogue_builds_in_each_way(capability):
-    for name, found in build(capability, "catalogue").items():
+@pytest.mark.parametrize("cells", ["sample", pytest.param("catalogue", marks=pytest.mark.thorough)])
+def test_the_catalogue_builds_in_each_way(capability, cells):
+    for name, found in build(capability, cells).items():
         assert all(("CUDA graph" in loop) == ("stepwise" in name) for loop in found["loops"]), name
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("capability", [80, 90])
 def test_the_benchmarked_sizes_build_and_take_the_intended_way(capability):
     report = build(capability, "benchmarked")

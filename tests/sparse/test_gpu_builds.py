@@ -16,7 +16,12 @@ OTHERS = {"_join_pieces", "_locate", "_track", "_normalize", "_check_order"}
 
 @pytest.mark.parametrize(
     ("capability", "dtype", "width"),
-    [(80, "float32", 1), (80, "float16", 20), (90, "float32", 64), (90, "bfloat16", 256)],
+    [
+        (80, "float32", 1),
+        pytest.param(80, "float16", 20, marks=pytest.mark.thorough),
+        pytest.param(90, "float32", 64, marks=pytest.mark.thorough),
+        (90, "bfloat16", 256),
+    ],
 )
 def test_the_kernels_compile_once_and_do_not_spill(capability, dtype, width):
     script = Path(__file__).with_name("compile_for_gpus.py")
