@@ -34,9 +34,11 @@ def output_layer(model: nn.Module) -> nn.Linear | None:
     # `backend=eager` asks for PyTorch's own operations throughout.
     if all(part.backend == "eager" for part in model.modules() if isinstance(part, Recurrent)):
         return None
-    from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW  # This brings in Numba.
+    from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW, HAS_BFLOAT16  # This brings in Numba.
 
-    suits = head.weight.element_size() >= 4 and (BLAS_IS_SLOW or not autocast_dtype("cpu"))
+    # With no units for 16 bits, PyTorch's product in them is many times slower than float32.
+    is_outrun = autocast_dtype("cpu") and HAS_BFLOAT16 and not BLAS_IS_SLOW
+    suits = head.weight.element_size() >= 4 and not is_outrun
     return head if suits else None
 
 

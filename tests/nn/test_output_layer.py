@@ -37,6 +37,18 @@ def test_a_target_out_of_range_is_refused():
         linear_losses(torch.nn.Linear(2, 4), torch.ones(1, 2), torch.tensor([4]))
 
 
+@pytest.mark.parametrize("has_units", [False, True])
+def test_autocast_leaves_the_product_to_pytorch_only_where_16_bits_pay(has_units, monkeypatch):
+    monkeypatch.setattr("rnnlab.kernels.cpu.machine.BLAS_IS_SLOW", False)
+    monkeypatch.setattr("rnnlab.kernels.cpu.machine.HAS_BFLOAT16", has_units)
+    head, x, targets = torch.nn.Linear(2, 4), torch.randn(3, 2), torch.tensor([1, 0, 3])
+    with torch.autocast("cpu", torch.bfloat16):
+        fused = output_layer(nn.Sequential([nn.Recurrent(nn.GRUCell(2, 2)), head]))
+        losses = linear_losses(head, x, targets)
+    assert fused is (None if has_units else head)
+    assert_close(losses, cross_entropy(head(x), targets, reduction="none"))
+
+
 class Doubled(torch.nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)

@@ -21,3 +21,4 @@ HAS_BFLOAT16_PAIRS = "+avx512bf16" in _FLAGS and VECTOR_BYTES == 64
 """Whether our own product can take bfloat16."""
 HAS_BFLOAT16_MATRICES = "+amx-bf16" in _FLAGS or "+bf16" in _FLAGS
 """Whether there are matrix units for bfloat16, Intel's or Arm's. Only PyTorch uses those."""
+HAS_BFLOAT16 = HAS_BFLOAT16_PAIRS or HAS_BFLOAT16_MATRICES
