@@ -87,7 +87,7 @@ class Chooser:
         steps, plain = len(first_tensor(x)), len(loop.sequences) == 1 and isinstance(x, Tensor)
         single = steps == 1 and "mask" not in loop.sequences and not torch.is_grad_enabled()
         single = single and not (target.is_gpu or target.narrow)
-        if steps < MIN_COMPILED_STEPS and self._keeps_changing(loop, target):
+        if self._keeps_changing(loop, target, steps):
             return _eagerly(loop, "the cell or the batch size changes before every short call")
         if single and (step := self.planner.step_kernel(call := self._call(loop, target))):
             return Choice(partial(step.run, call), step.explain, (call, step.repeat))
@@ -110,12 +110,12 @@ class Chooser:
                 return None
         return _eagerly(loop, f"under {MIN_COMPILED_STEPS} steps, the plain loop is faster here")
 
-    def _keeps_changing(self, loop: Loop, target: Target) -> bool:
-        """Then each call would need a trace, which costs as much as a hundred steps."""
+    def _keeps_changing(self, loop: Loop, target: Target, steps: int) -> bool:
+        """Then each short call would need a trace, which costs as much as a hundred steps."""
         # Tasks train under a tape. A resumed run has not seen earlier calls, and must choose alike.
-        if target.is_gpu or "tape" in loop.constants or "mask" in loop.sequences:
-            return False
-        return self.repeats.keeps_changing(self._call(loop, target))
+        is_exempt = target.is_gpu or "tape" in loop.constants or "mask" in loop.sequences
+        counts = steps < MIN_COMPILED_STEPS and not is_exempt
+        return self.repeats.keeps_changing(self._call(loop, target) if counts else None)
 
     def _skipping_padding(self, loop: Loop, target: Target) -> Choice | None:
         """Runs the unmasked step on the real steps alone, if its rows do not affect each other."""

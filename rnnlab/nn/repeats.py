@@ -57,9 +57,12 @@ class Repeats:
         return known.run(x, states) if fits else None
 
     def keeps_changing(self, call: Any) -> bool:
-        """Whether the cell or the batch size was new to this call, and to the last few."""
-        last, self._last = self._last, (call.watch, call.batch)
-        self._changes = 0 if last == self._last else self._changes + 1
+        """Whether the cell or the batch size was new to this call, and to the last few.
+
+        None stands for a call that does not count, and ends the series.
+        """
+        last, self._last = self._last, call and (call.watch, call.batch)
+        self._changes = 0 if self._last in (None, last) else self._changes + 1
         return self._changes > MAX_CHANGES
 
     def remember(self, layer: Any, loop: Loop, call: Any, repeat: Callable[[Any], Any]) -> None:

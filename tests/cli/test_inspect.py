@@ -115,7 +115,8 @@ def test_list_shows_every_name_with_its_options(cli):
     assert "custom_cell" in listed
 
 
-def test_a_compiled_cell_trains_and_is_explained_in_mixed_precision(cli, train):
+def test_a_compiled_cell_trains_and_is_explained_in_mixed_precision(cli, train, monkeypatch):
+    monkeypatch.setattr("rnnlab.kernels.cpu.machine.HAS_BFLOAT16", True)  # Or nothing is rounded.
     options = "backend=compiled trainer.precision=bf16-mixed"
     assert "products may take torch.bfloat16" in cli(f"explain tiny.yaml {options}").out
     mixed, plain = train(options).json(), train(folder="plain").json()

@@ -273,6 +273,14 @@ def test_under_a_tape_a_short_call_ignores_earlier_calls():
             assert layer.explain(x).backend == "compiled"
 
 
+def test_short_validations_between_training_steps_ignore_each_other():
+    layer, x = nn.Recurrent(Leaky().double()), sequence(2, 2, 6)
+    for _ in range(MAX_CHANGES + 2):
+        with nn.Tape():
+            layer.train()(x, lengths=[2, 1])
+        assert layer.eval().explain(x).backend == "compiled"
+
+
 def test_double_backward_is_right_where_loops_run_in_pytorch():
     cell = nn.MultiRNNCell([torch.nn.Linear(3, 6), FunctionCell(lambda h: h.cumprod(1).tanh())])
     layer = nn.Recurrent(cell.double())
