@@ -40,7 +40,8 @@ def test_one_cache_serves_every_process_but_no_other_processor(tmp_path):
     assert start(tmp_path, NUMBA_CPU_NAME="generic").wait() == 0
     assert len(machine_code(tmp_path)) == 2 * len(compiled)
 
-    min(compiled, key=lambda path: path.stat().st_size).write_bytes(b"")  # As a power cut would.
+    for path in compiled:  # What a power cut leaves.
+        path.write_bytes(b"")
     assert start(tmp_path).wait() == 0
 
 
