@@ -11,6 +11,7 @@ from rnnlab.compiler.layout import Layout
 from rnnlab.compiler.program import Buffer, Program
 from rnnlab.compiler.routine import Routine
 from rnnlab.compiler.target import Target
+from rnnlab.kernels.cpu.handover import run_with_helpers
 from rnnlab.kernels.cpu.launch import OPENMP_TEAM, Kernel, dtype_name, threads_for
 from rnnlab.kernels.cpu.machine import VECTOR_BYTES
 from rnnlab.kernels.cpu.matmul import pack
@@ -45,12 +46,16 @@ class CpuRoutine(Routine):
         matrices = [weights[i].t() if flip else weights[i] for i, flip in self.source.weights]
         panels = [pack(matrix, using) for matrix in matrices]
         threads = threads_for(layout.used * self.source.work, at_most=layout.batch)
-        if column_threads([m.numel() for m in matrices], layout.batch) > 1:
+        if shares_products := column_threads([m.numel() for m in matrices], layout.batch) > 1:
             using, threads = on_team(using, self.dtype), 1
         table = layout.table(threads)
         fixed: list[Any] = [layout.steps, using.multiply, table, self.numbers]
         buffers = (memory[buffer] for buffer in self.buffers)
-        self.kernel(*fixed, *panels, *buffers, threads=threads, parts=len(table))
+        launch = self.kernel.prepare(*fixed, *panels, *buffers)
+        if shares_products:
+            run_with_helpers(launch, len(table))
+        else:
+            launch(threads, len(table))
         if self.program.reverse:  # All rows end together, at the first step.
             return [memory[pair[layout.steps % 2]] for pair in self.program.swaps]
         return [layout.last_written(memory[a], memory[b]) for a, b in self.program.swaps]

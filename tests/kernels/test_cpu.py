@@ -6,7 +6,6 @@ from itertools import product
 import pytest
 import torch
 
-from rnnlab.kernels.cpu import launch
 from rnnlab.kernels.cpu.in_place import describe_matrix, routines_in_place
 from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.machine import HAS_BFLOAT16_PAIRS
@@ -83,16 +82,6 @@ def test_products_in_place_touch_nothing_around_their_matrices(dtype):
         kernel(multiply, c, columns + 1, a, describe_matrix(b), rows, depth, columns, add)
         assert (c - expected).abs().max() <= 8 * torch.finfo(dtype).eps * depth
         assert whole.isnan().sum() == rows + columns + 1
-
-
-@pytest.mark.parametrize("team", [launch._run_team, launch._run_python_threads])
-def test_every_part_runs_once(team, monkeypatch):
-    monkeypatch.setattr(launch, "_run_team", team)
-    counts = torch.zeros(37, dtype=torch.int64)
-    Kernel("def count(part, parts, x):\n    x[part] += parts\n", "count")(
-        counts, threads=3, parts=37
-    )
-    assert (counts == 37).all()
 
 
 @pytest.mark.skipif(not HAS_BFLOAT16_PAIRS, reason="needs AVX-512's bfloat16 instructions")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rnnlab.compiler.blocks.cut import Cut
 from rnnlab.compiler.program import aligned_width
+from rnnlab.kernels.cpu.handover import run_with_helpers
 from rnnlab.kernels.cpu.in_place import routines_in_place
 from rnnlab.kernels.cpu.instructions import INSTRUCTION_WORDS, Action, Area, Section
 from rnnlab.kernels.cpu.launch import Launch
@@ -79,13 +80,14 @@ class Script:
         like = torch.empty(0, dtype=self.dtype, device="cpu")
         new_memory = allocator((sizes[-1] + cut.shares * sizes[-2],), like, hidden=True)
         turns = _ALONE if cut.shares == 1 else _TOGETHER[self.reverse]
+        start = run_with_helpers if cut.shares_products else Launch.__call__
 
         def run(tensors: Sequence[Tensor | None]) -> None:
             memory = new_memory()
             call = sizes + array("q", [0 if t is None else t.data_ptr() for t in tensors])
             rest = memory.data_ptr(), script.data_ptr(), call.buffer_info()[0]
             for sections in turns:
-                Launch(entry, (0, 0, *sections, *rest))(cut.shares)
+                start(Launch(entry, (0, 0, *sections, *rest)), cut.shares)
 
         return run
 

@@ -79,7 +79,7 @@ class Kernel:
 
     def address(self, kinds: Sequence[torch.dtype | None]) -> int:
         """For compiled code to call with a `Launch`'s words."""
-        return ctypes.cast(self.entry(tuple(kinds)), ctypes.c_void_p).value or 0
+        return _address(self.entry(tuple(kinds)))
 
     def entry(self, kinds: tuple[torch.dtype | None, ...]) -> Any:
         """What a `Launch` calls. None stands for a whole number."""
@@ -115,8 +115,17 @@ class Launch:
         words[0], words[1] = 0, parts or threads
         if threads == 1:
             self._entry(words.buffer_info()[0])
-        else:
-            _run_team(self._entry, words.buffer_info()[0], threads, 0)
+        else:  # A smaller team would end the other threads, and the next would start them anew.
+            _run_team(self._entry, words.buffer_info()[0], torch.get_num_threads(), 0)
+
+    def as_call(self, parts: int) -> tuple[int, int]:
+        """The routine and the argument with which compiled code runs all `parts`, once."""
+        self._words[0], self._words[1] = 0, parts
+        return _address(self._entry), self._words.buffer_info()[0]
+
+
+def _address(entry: Any) -> int:
+    return ctypes.c_void_p.from_buffer(entry).value or 0
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -16,34 +16,40 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rnnlab.kernels.cpu.cache import load_module
-from rnnlab.kernels.cpu.launch import OPENMP_TEAM, dtype_name
+from rnnlab.kernels.cpu.handover import SEATS
+from rnnlab.kernels.cpu.launch import dtype_name
 from rnnlab.kernels.cpu.panels import Routines
 
 # Reading a weight, and packing it, take as long as multiplying this many rows by it.
 READING_ROWS, PACKING_ROWS = 8, 16
+# A waiting helper pays from half a microsecond of reading: a quarter of what pays for a thread.
+# More rows gain no sooner, since their results have to cross between the cores.
+HELPED_ROWS = 4 * READING_ROWS
 
 # Cached code can hold no address, so it finds those in the words that a symbol names.
 _ROUTINES = """
 from numba import cfunc, types
+from rnnlab.kernels.cpu.handover import MAX_PARTS, hand_over
 from rnnlab.kernels.cpu.launch import WORK_PER_THREAD, call_routine, helper, thread_number
 from rnnlab.kernels.cpu.panels import panel_share
-from rnnlab.kernels.cpu.team import PACKING_ROWS, READING_ROWS, on_stack, words_named
+from rnnlab.kernels.cpu.team import HELPED_ROWS, PACKING_ROWS, on_stack, words_named
 from rnnlab.kernels.cpu.vector import address_of, advance, pointer_to
 
 values, size = types.CPointer(types.{dtype}), types.int64
 options, team = dict(cache=True, error_model="numpy"), words_named("{symbol}")
-PARALLEL, NUMBER, COUNT, MOST, FILL, MULTIPLY, TERMS, FILL_PART, MULTIPLY_PART = range(9)
+SEATS, COUNT, MOST, FILL, MULTIPLY, TERMS, FILL_PART, MULTIPLY_PART = range(8)
 
 
 @helper
 def share(routine, job, work):
-    threads = max(1, min(thread_number(team()[MOST]), work // WORK_PER_THREAD))
-    call_routine(team()[PARALLEL], routine, job, types.int32(threads), types.int32(0))
+    # The parts are the same with helpers and without, and so the sums are.
+    parts = max(1, min(thread_number(team()[MOST]), work // WORK_PER_THREAD, MAX_PARTS))
+    seats = pointer_to(types.int64, team()[SEATS])
+    hand_over(seats, thread_number(team()[COUNT]), routine, address_of(job), parts)
 
 
-@cfunc(types.void(types.CPointer(size)), **options)
-def fill_part(job):
-    part, parts = thread_number(team()[NUMBER]), thread_number(team()[COUNT])
+@cfunc(types.void(types.CPointer(size), size, size), **options)
+def fill_part(job, part, parts):
     call_routine(team()[FILL], job[0], job[1], job[2], job[3], job[4], job[5], part, parts)
 
 
@@ -53,12 +59,11 @@ def fill(panels, b, b_row, b_column, depth, columns, part, parts):
     share(team()[FILL_PART], job, PACKING_ROWS * -(-depth // team()[TERMS]) * columns)
 
 
-@cfunc(types.void(types.CPointer(size)), **options)
-def multiply_part(job):
+@cfunc(types.void(types.CPointer(size), size, size), **options)
+def multiply_part(job, part, parts):
     c, c_row = pointer_to(types.{dtype}, job[0]), job[1]
     a, a_row = pointer_to(types.{dtype}, job[2]), job[3]
     b, rows, depth, columns = pointer_to(types.{dtype}, job[5]), job[6], job[7], job[8]
-    part, parts = thread_number(team()[NUMBER]), thread_number(team()[COUNT])
     if rows > columns:
         first, last = rows * part // parts, rows * (part + 1) // parts
         c, a, rows = advance(c, first * c_row), advance(a, first * a_row), last - first
@@ -72,7 +77,7 @@ def multiply_part(job):
 
 @cfunc(types.void(*[size] * 10), **options)
 def multiply(c, c_row, a, a_row, a_column, b, rows, depth, columns, flags):
-    work = max(rows, READING_ROWS) * depth * columns
+    work = max(rows, HELPED_ROWS) * depth * columns
     if work < 2 * WORK_PER_THREAD:
         call_routine(team()[MULTIPLY], c, c_row, a, a_row, a_column, b, rows, depth, columns, flags)
     else:
@@ -85,12 +90,12 @@ _kept_words: dict[str, Any] = {}
 
 @cache
 def on_team(using: Routines, dtype: torch.dtype) -> Routines:
-    """For a caller that runs on one thread, and so fills all parts at once."""
+    """For a kernel that is given to `run_with_helpers`, and so fills all parts at once."""
     library, name = ctypes.CDLL(torch._C.__file__), dtype_name(dtype)
-    openmp = [library[f"omp_get_{what}"] for what in ("thread_num", "num_threads", "max_threads")]
-    addresses: Any = (ctypes.cast(f, ctypes.c_void_p).value for f in (OPENMP_TEAM, *openmp))
+    openmp = [library[f"omp_get_{what}"] for what in ("num_threads", "max_threads")]
+    addresses: Any = (ctypes.cast(f, ctypes.c_void_p).value for f in openmp)
     symbol = f"rnnlab_team_{name}_{using.terms}"
-    words = _kept_words.setdefault(symbol, array("q", [*addresses, *using, 0, 0]))
+    words = _kept_words.setdefault(symbol, array("q", [SEATS, *addresses, *using, 0, 0]))
     binding.add_symbol(symbol, words.buffer_info()[0])
     module = load_module(_ROUTINES.format(dtype=name, symbol=symbol))
     words[-2], words[-1] = module.fill_part.address, module.multiply_part.address
