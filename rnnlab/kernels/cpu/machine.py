@@ -13,8 +13,8 @@ _FLAGS = CPU_FEATURES.split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FLAGS else 32 if "+avx" in _FLAGS else 16
 VECTOR_REGISTERS = 32 if "+avx512f" in _FLAGS or "+neon" in _FLAGS else 16
 
+# There MKL reaches four fifths of the speed of our product (Zen 2), or with AVX-512 half (Zen 5).
 IS_AMD = CPU_NAME.startswith("znver")
-# MKL leaves AVX-512 unused on AMD's processors: on Zen 5 it reaches half the speed of our product.
 BLAS_IS_SLOW = IS_AMD and VECTOR_BYTES == 64
 
 HAS_BFLOAT16_PAIRS = "+avx512bf16" in _FLAGS and VECTOR_BYTES == 64

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rnnlab.kernels.cpu.launch import Kernel, call_routine, threads_for
-from rnnlab.kernels.cpu.machine import BLAS_IS_SLOW
+from rnnlab.kernels.cpu.machine import IS_AMD
 from rnnlab.kernels.cpu.panels import ADD, Routines, panel_share, routines
 from rnnlab.kernels.cpu.team import PACKING_ROWS
 from rnnlab.kernels.cpu.vector import Pointer, advance
@@ -33,7 +33,7 @@ def matmul(a: Tensor, b: Tensor, narrow: torch.dtype | None = None) -> Tensor:
     The operands may be rounded to `narrow`.
     """
     suited = a.dtype in (torch.float32, torch.float64) and b.numel() and len(a) >= BLOCK_ROWS
-    if BLAS_IS_SLOW and suited:
+    if IS_AMD and suited:
         return tiled_matmul(a, b, narrow)
     return torch.mm(a.detach(), b.detach(), out=empty_large((len(a), b.shape[1]), a))
 
