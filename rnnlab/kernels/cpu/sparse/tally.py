@@ -4,8 +4,6 @@ Nothing is sorted: each share of the batch adds into its own table of totals, an
 order. The shares follow from the sizes alone, so the bits do not depend on the number of threads.
 """
 
-from functools import reduce
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -33,8 +31,8 @@ def weight_grad(
     width = row_shape.numel()
     room = min(MOST_SHARES, entries // max(limit * width, ENTRIES_PER_SHARE)) or 1
     shares = 1 << room.bit_length() - 1  # A power of two divides evenly among most teams.
-    totals = values.new_zeros(shares, limit, *row_shape)
-    seen = values.new_zeros(shares, limit, dtype=torch.uint8)
+    totals = values.new_empty(shares, limit, width)
+    seen = values.new_empty(shares, limit, dtype=torch.uint8)
     tensors = totals, seen, stored(grad), keys, values, sizes.long()
     numbers = rows, entries, key_offset, limit, width
     threads = min(shares, threads_for_entries(entries, width))
@@ -42,7 +40,9 @@ def weight_grad(
         return None
     # PyTorch's `nonzero` branches on each value, and takes longer than the sums.
     touched = torch.from_numpy(np.flatnonzero(seen.numpy().any(0)))
-    return touched[None], reduce(torch.add, totals).index_select(0, touched).to(grad.dtype)
+    sums = values.new_empty(len(touched), *row_shape)
+    _MERGE(sums, totals, touched, len(touched), shares, limit, width, threads=threads)
+    return touched[None], sums.to(grad.dtype)
 
 
 def tally_part(
@@ -67,6 +67,11 @@ def tally_part(
     if not sound:
         reject(verdict)
         return
+    # Cleared here, the totals are in the cache of the thread that adds to them.
+    for i in range(part * limit * width, (part + 1) * limit * width):
+        totals[i] = 0
+    for i in range(part * limit, (part + 1) * limit):
+        seen[i] = 0
     origin = part * limit + key_offset
     table, marks = advance(totals, origin * width), advance(seen, origin)
     for row in range(first, last):
@@ -77,4 +82,27 @@ def tally_part(
         start += sizes[row]
 
 
-_TALLY = Kernel.of(tally_part)
+def merge_part(
+    part: int,
+    parts: int,
+    sums: Pointer,
+    totals: Pointer,
+    touched: Pointer,
+    count: int,
+    shares: int,
+    limit: int,
+    width: int,
+) -> None:
+    first, last = count * part // parts, count * (part + 1) // parts
+    if first == last:
+        return
+    for share in range(1, shares):
+        other = advance(totals, share * limit * width)
+        for i in range(touched[first] * width, (touched[last - 1] + 1) * width):
+            totals[i] += other[i]
+    for i in range(first, last):
+        for j in range(width):
+            sums[i * width + j] = totals[touched[i] * width + j]
+
+
+_TALLY, _MERGE = Kernel.of(tally_part), Kernel.of(merge_part)
