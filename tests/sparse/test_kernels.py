@@ -140,7 +140,8 @@ def test_the_call_that_compiles_adds_repeated_keys_once(device):
 
 
 def test_a_new_batch_size_compiles_nothing_on_the_cpu(random_rows):
-    train_briefly(random_rows([3], 40, torch.float32), 40)
+    for entries in 3, 50:  # The shift's gradient is sorted, and then tallied.
+        train_briefly(random_rows([entries], 40, torch.float32), 40)
     compiled = load_module.cache_info().misses
     train_briefly(random_rows([500] * 70, 9000, torch.float32), 9000)
     assert load_module.cache_info().misses == compiled
