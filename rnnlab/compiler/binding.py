@@ -50,7 +50,8 @@ class Binding:
         results = [following for _, following in routine.program.swaps] + loop.programs.outputs
         self._result_slots = [slots.pop(buffer) for buffer in results]
         self._scratch = {slot: like.new_empty(batch, b.width) for b, slot in slots.items()}
-        self._templates = [like.new_empty(batch, *shape) for _, shape, _ in loop.results]
+        templates = [like.new_empty(batch, *shape) for _, shape, _ in loop.results]
+        self._states, self._outputs = templates[: loop.states], templates[loop.states :]
         self._casts = [(i, r[2]) for i, r in enumerate(loop.results) if r[2] != loop.dtype]
         self._dtype = loop.dtype
 
@@ -61,15 +62,20 @@ class Binding:
             launch.point(slot, tensor)
         return launch, memory
 
-    def __call__(self, arguments: Sequence[Tensor], workspace: Workspace) -> list[Tensor]:
-        """The next states and then the outputs."""
+    def new_states(self) -> list[Tensor]:
+        return list(map(torch.empty_like, self._states))
+
+    def __call__(
+        self, arguments: Sequence[Tensor], workspace: Workspace, states: list[Tensor]
+    ) -> list[Tensor]:
+        """The next states, which it writes into `states`, and then the outputs."""
         launch, copies = workspace[0], []
         for slot, position in self._given:
             tensor = arguments[position]
             if tensor.dtype is not self._dtype or not tensor.is_contiguous():
                 copies.append(tensor := tensor.to(self._dtype).contiguous())
             launch.point(slot, tensor)
-        results = list(map(torch.empty_like, self._templates))
+        results = [*states, *map(torch.empty_like, self._outputs)]
         for slot, result in zip(self._result_slots, results, strict=True):
             launch.point(slot, result)
         launch()

@@ -72,7 +72,8 @@ class StepKernel:
         return Binding(self._loop, call.batch, fixed, given)
 
     def run(self, call: Call) -> tuple[Any, Any]:
-        results, count = self.binding(call.arguments, self.binding.workspace()), len(call.states)
+        binding, count = self.binding, len(call.states)
+        results = binding(call.arguments, binding.workspace(), binding.new_states())
         outputs = unflatten(self.trace.output_form, [r.unsqueeze(0) for r in results[count:]])
         return outputs, unflatten(call.forms[1], results[:count])
 
@@ -107,6 +108,7 @@ class Stepper:
         self._guard, self._input = Guard(layer, x), kind_of(x)
         self._binding, self._workspace = kernel.binding, kernel.binding.workspace()
         self._states, self._state_form = call.states, call.forms[1]
+        self._buffers = kernel.binding.new_states(), kernel.binding.new_states()
         self._outputs = first_part(kernel.trace.output_form)
 
     def advance(self, x: Any) -> Any:
@@ -120,11 +122,13 @@ class Stepper:
         return unflatten(self._outputs, [y.unsqueeze(0) for y in self._take(x)])
 
     def _take(self, x: Tensor) -> list[Tensor]:
-        results, count = self._binding([x, *self._states], self._workspace), len(self._states)
-        self._states = results[:count]
+        (free, used), count = self._buffers, len(self._states)
+        results = self._binding([x, *self._states], self._workspace, free)
+        self._states, self._buffers = results[:count], (used, free)
         return results[count:]
 
     def state(self) -> Any:
+        """Its tensors outlast one more step. The step after that overwrites them."""
         return unflatten(self._state_form, self._states)
 
 

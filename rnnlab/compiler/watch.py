@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property, lru_cache, partial
 from itertools import chain, repeat
-from operator import is_
+from operator import attrgetter, is_
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -34,6 +34,7 @@ _PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dty
 _OPAQUE = BuiltinFunctionType, enum.Enum, logging.Logger, np.generic
 _TRUSTED = frozenset({"torch", "numpy", "rnnlab", *sys.stdlib_module_names})
 _ABSENT = object()
+_tensor_facts = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
 class _Key(tuple[Any, ...]):
@@ -83,8 +84,7 @@ class Watch:
         return [*attributes, *chain.from_iterable(self._views)]
 
     def _current_contents(self) -> list[Any]:
-        tensors: list[Any] = [(t.shape, t.dtype, t.requires_grad, t.device) for t in self.tensors]
-        return tensors + [(a.shape, a.dtype, hash(a.tobytes())) for a in self._arrays]
+        return [*map(_tensor_facts, self.tensors), *map(_array_facts, self._arrays)]
 
     def _visit(self, value: Any) -> None:
         kind, facts = type(value), self._facts
@@ -128,7 +128,7 @@ class Watch:
             return value
         if isinstance(value, np.ndarray):
             self._arrays.append(value)
-            self._facts += value.shape, value.dtype, hash(value.tobytes())
+            self._facts += _array_facts(value)
             return ()
         if isinstance(value, FunctionType):
             return self._function_parts(value)
@@ -209,7 +209,11 @@ def describe(tensor: Tensor) -> tuple[Any, ...]:
         raise CompileError(f"generated code takes dense tensors, not a {kind}")
     if tensor.is_floating_point() and tensor.element_size() < 4:
         raise CompileError(f"generated code computes in float32 or float64, not {tensor.dtype}")
-    return tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
+    return _tensor_facts(tensor)
+
+
+def _array_facts(array: np.ndarray) -> tuple[Any, ...]:
+    return array.shape, array.dtype, hash(array.tobytes())
 
 
 @contextmanager

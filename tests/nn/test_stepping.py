@@ -41,6 +41,17 @@ def test_steps_reach_the_kernels_and_the_state_of_the_whole_sequence():
     assert not y.requires_grad
 
 
+def test_later_steps_change_no_state_that_was_given_or_taken():
+    layers, x = model(), torch.randint(9, (12, 2))
+    stream, taken = nn.Stateful(layers), []
+    stream.set_state(given := whole(layers, x[:2])[1])
+    for part in x[2:].split(5):
+        for token in part:
+            stream.step(token)
+        taken.append(stream.get_state())
+    assert_close([given, *taken], [whole(layers, x[:steps])[1] for steps in (2, 7, 12)])
+
+
 def test_every_layer_is_called_once_a_step():
     layers, x = model(counter := Counting()), torch.randint(9, (6, 2))
     stream = nn.Stateful(layers)
