@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
@@ -108,7 +109,8 @@ class Stepper:
         self._guard, self._input = Guard(layer, x), kind_of(x)
         self._binding, self._workspace = kernel.binding, kernel.binding.workspace()
         self._states, self._state_form = call.states, call.forms[1]
-        self._buffers = kernel.binding.new_states(), kernel.binding.new_states()
+        with torch.inference_mode(False):  # A state may be handed out after that mode has ended.
+            self._buffers = kernel.binding.new_states(), kernel.binding.new_states()
         self._outputs = first_part(kernel.trace.output_form)
 
     def advance(self, x: Any) -> Any:

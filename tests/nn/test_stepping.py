@@ -52,6 +52,14 @@ def test_later_steps_change_no_state_that_was_given_or_taken():
     assert_close([given, *taken], [whole(layers, x[:steps])[1] for steps in (2, 7, 12)])
 
 
+def test_a_state_taken_after_inference_mode_is_an_ordinary_tensor():
+    stream, x = nn.Stateful(nn.GRUCell(3, 5)).eval(), torch.randn(6, 2, 3)
+    for t, step in enumerate(x):
+        with torch.inference_mode(t < 3):
+            stream.step(step)
+    assert not stream.get_state().is_inference()
+
+
 def test_every_layer_is_called_once_a_step():
     layers, x = model(counter := Counting()), torch.randint(9, (6, 2))
     stream = nn.Stateful(layers)
