@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -25,7 +26,8 @@ def add_round(job, part, parts):
 
 def relay(part, parts, seats, team, routine, job, pieces, rounds):
     for job[0] in range(1, rounds + 1):
-        hand_over(pointer_to(types.int64, seats), team, routine, address_of(job), pieces)
+        size = job[0] % 2 << 40  # Every other round is too small to be worth a helper.
+        hand_over(pointer_to(types.int64, seats), team, routine, address_of(job), pieces, size)
         for piece in range(pieces):
             job[1] += job[2 + piece] != job[0] * (job[0] + 1) // 2
 """
@@ -60,6 +62,15 @@ def test_each_part_handed_over_is_done_once_before_the_next_round(team, pieces, 
     routine = load_module(RELAY).add_round.address
     run_with_helpers(Kernel(RELAY, "relay").prepare(SEATS, team, routine, job, pieces, rounds))
     assert job.tolist() == [rounds, 0, *[rounds * (rounds + 1) // 2] * pieces]
+
+
+@needs_team
+@pytest.mark.parametrize(("width", "is_helped"), [(24, False), (130, True)])
+def test_only_a_product_large_enough_to_share_starts_a_team(width, is_helped, monkeypatch, threads):
+    threads(2)
+    monkeypatch.setattr(launch, "_run_team", team := Mock(wraps=launch._run_team))
+    nn.Recurrent(nn.GRUCell(width, width), "compiled")(torch.randn(600, 1, width))
+    assert team.called == is_helped
 
 
 def test_calls_from_several_threads_of_python_give_the_same_bits(threads):

@@ -36,7 +36,7 @@ class Cut:
         self.unkept = self.blocks - int(self.blocks * KEPT_SHARE) if recompute else 0
         self.packs = layout.used > IN_PLACE_ROWS * (3 if work > CACHED_WEIGHTS else 1)
         has_team = OPENMP_TEAM and threads_for(max(layout.used, READING_ROWS) * work, 2) > 1
-        self.shares_products = self.shares == 1 and bool(has_team)
+        self.may_share_products = self.shares == 1 and bool(has_team)
 
     def kept_size(self, snapshot_width: int, record_width: int) -> int:
         snapshots = self.unkept * self.group_rows * snapshot_width

@@ -17,7 +17,7 @@ from rnnlab.kernels.cpu.instructions import INSTRUCTION_WORDS, Action, Area, Sec
 from rnnlab.kernels.cpu.launch import Launch
 from rnnlab.kernels.cpu.panels import Routines, padded_columns
 from rnnlab.kernels.cpu.script import FIXED_WORDS, RUN_SCRIPT
-from rnnlab.kernels.cpu.team import on_team
+from rnnlab.kernels.cpu.team import needs_helpers, on_team
 from rnnlab.kernels.memory import allocator
 
 
@@ -45,7 +45,7 @@ class Script:
         self.dtype, self.products, self.reverse = dtype, products, reverse
         self.widths = dict.fromkeys(Area, 0)
         self._sections: dict[Section, list[int]] = {section: [] for section in Section}
-        self._panel_columns = self._arguments = 0
+        self._panel_columns = self._arguments = self._largest_weight = 0
 
     def reserve(self, area: Area, width: int) -> At:
         place = At(area, self.widths[area])
@@ -57,12 +57,14 @@ class Script:
         words = [action, *(word for place in places for word in place), *numbers]
         self._sections[section] += words + [0] * (INSTRUCTION_WORDS - len(words))
         if action is Action.ACCUMULATE:
+            self._largest_weight = max(self._largest_weight, numbers[3] * numbers[4])
             self._panel_columns = max(self._panel_columns, padded_columns(numbers[4], self.dtype))
         elif action is Action.ARGUMENT:
             self._arguments = max(self._arguments, numbers[0] + 1)
 
     def pack(self, matrix: At, shape: Sequence[int], strides: Sequence[int]) -> At:
         depth, columns = shape
+        self._largest_weight = max(self._largest_weight, depth * columns)
         panels = self.reserve(Area.COMMON, self.products.packed_size(depth, columns, self.dtype))
         self.add(Section.PREPARE, Action.PACK, (panels, matrix), *strides, depth, columns)
         return panels
@@ -80,7 +82,7 @@ class Script:
         like = torch.empty(0, dtype=self.dtype, device="cpu")
         new_memory = allocator((sizes[-1] + cut.shares * sizes[-2],), like, hidden=True)
         turns = _ALONE if cut.shares == 1 else _TOGETHER[self.reverse]
-        start = run_with_helpers if cut.shares_products else Launch.__call__
+        start = run_with_helpers if self._shares_products(cut) else Launch.__call__
 
         def run(tensors: Sequence[Tensor | None]) -> None:
             memory = new_memory()
@@ -90,6 +92,9 @@ class Script:
                 start(Launch(entry, (0, 0, *sections, *rest)), cut.shares)
 
         return run
+
+    def _shares_products(self, cut: Cut) -> bool:
+        return cut.may_share_products and needs_helpers(self._largest_weight)
 
     def _sizes(self, cut: Cut) -> list[int]:
         """In the order of `Size`."""
@@ -108,7 +113,7 @@ class Script:
         # Rounded operands have to be packed.
         packs = cut.packs or self.products.terms > 1
         using = self.products if packs else routines_in_place(self.dtype)
-        if cut.shares_products:
+        if self._shares_products(cut):
             using = on_team(using, self.dtype)
         indices = cut.table, layout.sources, layout.order
         return [

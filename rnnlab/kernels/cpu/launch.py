@@ -38,7 +38,7 @@ def entry(words):
 helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """Compiles a function that only other compiled code calls."""
 
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # A second thread pays from about 10 microseconds of work: this many multiply-adds on one core.
 WORK_PER_THREAD = 1 << 19
@@ -91,7 +91,7 @@ class Kernel:
             for i, kind in enumerate(kinds, start=2)
         )
         module = load_module(self.source + _ENTRY.format(name=self.name, arguments=arguments))
-        return _Entry(module.entry.address)
+        return Entry(module.entry.address)
 
 
 class Launch:
@@ -143,10 +143,14 @@ def _run_python_threads(entry: Any, words: int, threads: int, flags: int) -> Non
         list(pool.map(entry, [words] * threads))
 
 
+def openmp_address(name: str) -> int:
+    return _address(ctypes.CDLL(torch._C.__file__)[name])
+
+
 def _find_team() -> Any:
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     if parallel is not None:
-        parallel.argtypes = _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+        parallel.argtypes = Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
         parallel.restype = None
     return parallel
 

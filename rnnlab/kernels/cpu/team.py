@@ -4,7 +4,6 @@ Were the rows of such a batch shared instead, every thread would read the whole 
 step, or have no row at all. Here each reads its own columns, which may even stay in its cache.
 """
 
-import ctypes
 from array import array
 from functools import cache
 from typing import Any
@@ -17,7 +16,7 @@ from numba.extending import intrinsic
 
 from rnnlab.kernels.cpu.cache import load_module
 from rnnlab.kernels.cpu.handover import SEATS
-from rnnlab.kernels.cpu.launch import dtype_name
+from rnnlab.kernels.cpu.launch import dtype_name, openmp_address, threads_for
 from rnnlab.kernels.cpu.panels import Routines
 
 # Reading a weight, and packing it, take as long as multiplying this many rows by it.
@@ -41,11 +40,13 @@ SEATS, COUNT, MOST, FILL, MULTIPLY, TERMS, FILL_PART, MULTIPLY_PART = range(8)
 
 
 @helper
-def share(routine, job, work):
+def share(routine, job, work, weights):
     # The parts are the same with helpers and without, and so the sums are.
-    parts = max(1, min(thread_number(team()[MOST]), work // WORK_PER_THREAD, MAX_PARTS))
+    present = thread_number(team()[COUNT])
+    most = min(max(present, thread_number(team()[MOST])), MAX_PARTS)
+    parts = max(1, min(most, work // WORK_PER_THREAD))
     seats = pointer_to(types.int64, team()[SEATS])
-    hand_over(seats, thread_number(team()[COUNT]), routine, address_of(job), parts)
+    hand_over(seats, present, routine, address_of(job), parts, weights)
 
 
 @cfunc(types.void(types.CPointer(size), size, size), **options)
@@ -56,7 +57,8 @@ def fill_part(job, part, parts):
 @cfunc(types.void(*[size] * 8), **options)
 def fill(panels, b, b_row, b_column, depth, columns, part, parts):
     job = on_stack((panels, b, b_row, b_column, depth, columns))
-    share(team()[FILL_PART], job, PACKING_ROWS * -(-depth // team()[TERMS]) * columns)
+    work = PACKING_ROWS * -(-depth // team()[TERMS]) * columns
+    share(team()[FILL_PART], job, work, depth * columns)
 
 
 @cfunc(types.void(types.CPointer(size), size, size), **options)
@@ -82,18 +84,23 @@ def multiply(c, c_row, a, a_row, a_column, b, rows, depth, columns, flags):
         call_routine(team()[MULTIPLY], c, c_row, a, a_row, a_column, b, rows, depth, columns, flags)
     else:
         job = on_stack((c, c_row, a, a_row, a_column, b, rows, depth, columns, flags))
-        share(team()[MULTIPLY_PART], job, work)
+        is_gradient = a_row == 1  # Then the result has the weight's shape.
+        share(team()[MULTIPLY_PART], job, work, (rows if is_gradient else depth) * columns)
 """
 
 _kept_words: dict[str, Any] = {}
 
 
+def needs_helpers(weights: int) -> bool:
+    """For a loop whose largest matrix has this size. With less, even a block gains nothing."""
+    return threads_for(HELPED_ROWS * weights, at_most=2) > 1
+
+
 @cache
 def on_team(using: Routines, dtype: torch.dtype) -> Routines:
     """For a kernel that is given to `run_with_helpers`, and so fills all parts at once."""
-    library, name = ctypes.CDLL(torch._C.__file__), dtype_name(dtype)
-    openmp = [library[f"omp_get_{what}"] for what in ("num_threads", "max_threads")]
-    addresses: Any = (ctypes.cast(f, ctypes.c_void_p).value for f in openmp)
+    name = dtype_name(dtype)
+    addresses = map(openmp_address, ("omp_get_num_threads", "omp_get_max_threads"))
     symbol = f"rnnlab_team_{name}_{using.terms}"
     words = _kept_words.setdefault(symbol, array("q", [SEATS, *addresses, *using, 0, 0]))
     binding.add_symbol(symbol, words.buffer_info()[0])
