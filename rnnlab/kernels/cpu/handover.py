@@ -32,6 +32,8 @@ MAX_PARTS = 64
 # Processors fetch cache lines in pairs, and no two seats may share one.
 _SEAT_WORDS = 32
 _STATE, _ROUTINE, _JOB, _PART, _PARTS = range(5)
+# The words of the team's own launch. The first two, as in any launch, count its parts.
+_THREAD_NUMBER, _TEAM_SIZE, _SEATS, _LEAD_ROUTINE, _LEAD_JOB = range(2, 7)
 _IDLE, _POSTED, _TAKEN, _DISMISSED = range(4)
 # A longer wait suggests that the other thread has no core, and may need this one.
 _PATIENCE = 1000
@@ -105,10 +107,11 @@ def hand_over(seats: Pointer, team: int, routine: int, job: int, parts: int, wei
 @helper
 def attend(words: Pointer) -> None:
     """The calling thread leads, since the others may have other floating-point modes."""
-    number, team = thread_number(words[2]), min(thread_number(words[3]), MAX_PARTS)
-    seats = pointer_like(words, words[4])
+    number = thread_number(words[_THREAD_NUMBER])
+    team = min(thread_number(words[_TEAM_SIZE]), MAX_PARTS)
+    seats = pointer_like(words, words[_SEATS])
     if number == 0:
-        call_routine(words[5], words[6])
+        call_routine(words[_LEAD_ROUTINE], words[_LEAD_JOB])
         for other in range(1, team):
             _publish(advance(seats, other * _SEAT_WORDS), _DISMISSED)
     elif number < team:

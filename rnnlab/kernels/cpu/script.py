@@ -15,15 +15,13 @@ from rnnlab.kernels.cpu import instructions
 from rnnlab.kernels.cpu.instructions import INSTRUCTION_WORDS
 from rnnlab.kernels.cpu.launch import Kernel, call_routine, helper
 from rnnlab.kernels.cpu.panels import ADD
+from rnnlab.kernels.cpu.stretches import add, clear, copy
 from rnnlab.kernels.cpu.vector import (
     Pointer,
     address_of,
     advance,
-    lane_count,
-    load_first,
     pointer_like,
     pointer_to,
-    store_first,
 )
 
 
@@ -45,25 +43,6 @@ FIXED_WORDS = _TABLE = _FILLED + 1
 
 
 @helper
-def _copy(to: Pointer, source: Pointer, count: int) -> None:
-    for j in range(0, count, lane_count(to)):
-        store_first(to, j, load_first(source, j, count - j), count - j)
-
-
-@helper
-def _add(to: Pointer, source: Pointer, count: int) -> None:
-    for j in range(0, count, lane_count(to)):
-        total = load_first(to, j, count - j) + load_first(source, j, count - j)
-        store_first(to, j, total, count - j)
-
-
-@helper
-def _clear(to: Pointer, count: int) -> None:
-    for j in range(count):
-        to[j] = 0
-
-
-@helper
 def _place(like: Pointer, call: Pointer, words: Pointer, place: Pointer) -> Pointer:
     if place[0] < _AREAS:
         start = place[1] * words[_AREAS + place[0]]
@@ -82,11 +61,11 @@ def _move_rows(
     for seat in range(words[_ROWS]):
         row = order[words[_FIRST] + seat] if call[Size.ORDER] else words[_FIRST] + seat
         if take:
-            _copy(advance(to, seat * width), advance(a, row * width), width)
+            copy(advance(to, seat * width), advance(a, row * width), width)
         else:
             while length and entries[3 * length - 1] <= seat:
                 length -= 1
-            _copy(advance(to, row * width), advance(b if length % 2 else a, seat * width), width)
+            copy(advance(to, row * width), advance(b if length % 2 else a, seat * width), width)
 
 
 @helper
@@ -101,9 +80,9 @@ def _move_steps(
             row = sources[i] if call[Size.SOURCES] else i
             there = advance(tensor, (pointer_like(call, keys)[row] if keys else row) * width)
             if keys and not take:
-                _add(there, own, count)
+                add(there, own, count)
             else:
-                _copy(own if take else there, there if take else own, count)
+                copy(own if take else there, there if take else own, count)
             own = advance(own, count)
 
 
@@ -142,19 +121,19 @@ def _execute(
         elif action == Action.PACK:
             call_routine(fill, to, a, n[0], n[1], n[2], n[3], part, parts)
         elif action == Action.CLEAR:
-            _clear(to, n[0] * words[_ROWS] if n[1] else n[0])
+            clear(to, n[0] * words[_ROWS] if n[1] else n[0])
         elif action == Action.ADD_SHARES:
             first, last = n[0] * part // parts, n[0] * (part + 1) // parts
             a = advance(a, first - part * call[Size.SHARE])
             for share in range(1, parts):
-                _add(advance(to, first), advance(a, share * call[Size.SHARE]), last - first)
+                add(advance(to, first), advance(a, share * call[Size.SHARE]), last - first)
         elif action == Action.ADD_ROWS:
             for row in range(words[_ROWS]):
-                _add(to, advance(a, row * n[0]), n[0])
+                add(to, advance(a, row * n[0]), n[0])
         elif not address_of(a):
-            _clear(to, n[0] * (filled if action == Action.TAKE_STEPS else words[_ROWS]))
+            clear(to, n[0] * (filled if action == Action.TAKE_STEPS else words[_ROWS]))
         elif action == Action.COPY_ROWS:
-            _copy(to, a, n[0] * words[_ROWS])
+            copy(to, a, n[0] * words[_ROWS])
         elif action <= Action.GIVE_ROWS:
             _move_rows(to, a, b, n[0], action == Action.TAKE_ROWS, call, words)
         else:

@@ -12,6 +12,7 @@ from rnnlab.kernels.cpu.launch import Kernel
 from rnnlab.kernels.cpu.sparse.batch import accepts, reject, share_of_batch, threads_for_entries
 from rnnlab.kernels.cpu.sparse.scatter import add_to_row
 from rnnlab.kernels.cpu.sparse.table import stored
+from rnnlab.kernels.cpu.stretches import add, clear
 from rnnlab.kernels.cpu.vector import Pointer, advance
 
 MOST_SHARES = 16
@@ -68,10 +69,8 @@ def tally_part(
         reject(verdict)
         return
     # Cleared here, the totals are in the cache of the thread that adds to them.
-    for i in range(part * limit * width, (part + 1) * limit * width):
-        totals[i] = 0
-    for i in range(part * limit, (part + 1) * limit):
-        seen[i] = 0
+    clear(advance(totals, part * limit * width), limit * width)
+    clear(advance(seen, part * limit), limit)
     origin = part * limit + key_offset
     table, marks = advance(totals, origin * width), advance(seen, origin)
     for row in range(first, last):
@@ -96,10 +95,9 @@ def merge_part(
     first, last = count * part // parts, count * (part + 1) // parts
     if first == last:
         return
+    start, stop = touched[first] * width, (touched[last - 1] + 1) * width
     for share in range(1, shares):
-        other = advance(totals, share * limit * width)
-        for i in range(touched[first] * width, (touched[last - 1] + 1) * width):
-            totals[i] += other[i]
+        add(advance(totals, start), advance(totals, share * limit * width + start), stop - start)
     for i in range(first, last):
         for j in range(width):
             sums[i * width + j] = totals[touched[i] * width + j]
