@@ -272,15 +272,23 @@ def test_the_catalogue_at_a_cards_sizes(config, ways, monkeypatch):
             assert_agrees(cell, x, **flags(4, 3))
 
 
+@pytest.fixture
+def matmul_switches():
+    """`monkeypatch` cannot put them back, since they are not attributes."""
+    before = torch.backends.cuda.matmul.allow_tf32
+    yield torch.backends.cuda.matmul
+    torch.backends.cuda.matmul.allow_tf32 = before
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("hidden", [64, 100, 256, 1024])
 @pytest.mark.parametrize("tf32", [False, True])
-def test_tf32_only_where_torchs_switch_allows_it(hidden, tf32, monkeypatch):
+def test_tf32_only_where_torchs_switch_allows_it(hidden, tf32, matmul_switches):
     with torch.device("cuda"):
         layer = nn.Recurrent(nn.GRUCell(hidden, hidden, reset_before=True), "compiled")
         x = torch.randn(20, 16, hidden)
         for allowed in (not tf32, not tf32, tf32, tf32):  # A graph must not outlast the switch.
-            monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", allowed)
+            matmul_switches.allow_tf32 = allowed
             actual = layer(x)
         error = error_of(actual, nn.Recurrent(layer.cell.double(), "eager")(x.double()))
     assert (1e-5 < error < 1e-2) if tf32 else (error < 1e-5)

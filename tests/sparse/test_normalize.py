@@ -77,4 +77,4 @@ def test_the_maxima_keep_their_range_in_a_half_precision_layer(device):
     layer = unit_layer()
     layer([1], [1e6])
     assert layer.half()([1], [5e5]).tolist() == [0, 0.5, 0, 0]
-    assert layer.running_max[1] == pytest.approx(1e6)
+    assert layer.running_max[1].item() == 1e6
