@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
+# Linux's number. The `mmap` of a portable Python, such as uv's, is built without it.
+_MADV_FREE = 8
 # From this size on, `malloc` takes new pages every time, and Linux has to clear each of them.
 REUSED_BYTES = 32 << 20
 _spare_blocks: deque[mmap.mmap] = deque()
@@ -53,7 +55,7 @@ def scratch(count: int, like: Tensor) -> Tensor:
     if block is None:
         return empty_large((count,), like)
     lease = memoryview(block)
-    weakref.finalize(lease, lambda: _spare_blocks.append(_advise(block, mmap.MADV_FREE)))
+    weakref.finalize(lease, lambda: _spare_blocks.append(_advise(block, _MADV_FREE)))
     return torch.frombuffer(lease, dtype=like.dtype, count=count)
 
 
