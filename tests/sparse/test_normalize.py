@@ -1,6 +1,5 @@
 """The running maxima, the clamp and the shift."""
 
-import pytest
 import torch
 from torch.testing import assert_close
 
