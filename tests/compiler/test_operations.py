@@ -134,14 +134,16 @@ def test_operations_fuse_and_agree(group, kernels, monkeypatch):
     with torch.no_grad():  # Kinks and ties, where each derivative has a convention of its own.
         x[0, 0] = torch.tensor([0.0, 1.0, -1.0, 0.3, 1.0, -0.2], dtype=torch.float64)
         x[0, 1] = torch.tensor([6.0, 3.0, -3.0, 0.5, 6.0, 25.0])
-    assert_agrees(Each(GROUPS[group]), x, runs="compiled")
+    functions = {k: f for k, f in GROUPS[group].items() if x.is_cpu or f is not F.hardswish}
+    assert_agrees(Each(functions), x, runs="compiled")
 
 
-def test_hardsigmoid():
-    """PyTorch's own derivative rounds 1/6 to float32, so the reference is the formula."""
+def test_hardsigmoid_and_hardswish(kernels):
+    """PyTorch rounds 1/6 to float32 in the first's derivative, and on a GPU in both functions. So
+    the reference is the formula."""
     x = sequence(3, 4, 6)
-    formula = nn.Recurrent(FunctionCell(lambda h: (h + 3).clamp(0, 6) / 6), "eager")
-    fused = nn.Recurrent(FunctionCell(F.hardsigmoid), "compiled")
+    formula = nn.Recurrent(FunctionCell(lambda h: (1 + h) * (h + 3).clamp(0, 6) / 6), "eager")
+    fused = nn.Recurrent(FunctionCell(lambda h: F.hardsigmoid(h) + F.hardswish(h)), "compiled")
     torch.testing.assert_close(observe(fused, x), observe(formula, x), rtol=1e-9, atol=1e-10)
 
 

@@ -54,11 +54,16 @@ def test_a_linear_cycle_is_a_scan(triton_kernels, steps, masked):
 
 @pytest.mark.parametrize("start", [0.0, 3.0, -3.0])
 def test_min_gru_scans_from_any_state(triton_kernels, start):
+    """The reference is float64: terms of 1,000 cancel in the weight's gradient, which leaves the
+    plain loop itself off by 1e-3 in float32."""
     only(triton_kernels, "triton")
     layer, x = nn.Recurrent(nn.MinGRUCell(3, 5), "compiled"), 30 * torch.randn(150, 1, 3)
     assert "a parallel scan" in loop_line(layer, x)
-    y, h = assert_agrees(layer, x.requires_grad_(), torch.full((1, 5), start))
+    single = observe(layer, x.requires_grad_(), h := torch.full((1, 5), start))
+    arguments = x.detach().double().requires_grad_(), h.double()
+    y, h = assert_agrees(layer.double(), *arguments)
     assert y.isfinite().all() and torch.equal(y[-1], h)
+    assert error_of(single, observe(layer, *arguments)) < 1e-5
 
 
 def test_a_reset_drops_a_nan_and_a_shut_gate_does_not(triton_kernels):
