@@ -107,8 +107,7 @@ class Recurrent(nn.Module):
         reset: Tensor | None = None,
         lengths: Lengths | None = None,
     ) -> tuple[Any, State]:
-        # The flag, since in torch 2.11 `is_exporting()` is true under `torch.compile` as well.
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag:
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
             # `torch.compile` would unroll the loop, and compile again for every length.
             return torch.compiler.disable(Recurrent.forward)(self, x, state, mask, reset, lengths)
         result, stream = None, scope.stream

@@ -307,6 +307,14 @@ def test_auto_works_under_pytorchs_transforms():
     torch.testing.assert_close(torch.export.export(layer, (x,)).module()(x), layer(x))
 
 
+def test_torch_compile_leaves_the_loop_to_the_layer():
+    layer, graphs = nn.Recurrent(nn.GRUCell(5, 19), "eager"), []
+    compiled = torch.compile(layer, backend=lambda graph, _: graphs.append(graph) or graph)
+    for x in torch.randn(4, 3, 5), torch.randn(6, 3, 5):
+        torch.testing.assert_close(compiled(x), layer(x))
+    assert not graphs
+
+
 def test_auto_works_in_bfloat16():
     layer, x = nn.Recurrent(nn.GRUCell(5, 19)).bfloat16(), torch.randn(40, 3, 5).bfloat16()
     assert "not torch.bfloat16" in layer.explain(x).reason
