@@ -1,4 +1,5 @@
-PYTHON ?= python3
+RELEASE := python$(shell cat .python-version)
+PYTHON ?= $(RELEASE)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -19,13 +20,18 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(INSTALLED)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[benchmark]"
-	$(BIN)/python benchmarks
+benchmark: .venv-benchmark/installed
+	.venv-benchmark/bin/python benchmarks
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+$(INSTALLED): PACKAGES = --constraint constraints.txt --editable ".[dev]"
+# The peers need an older PyTorch, and so an environment of their own.
+.venv-benchmark/installed: PACKAGES = --editable ".[benchmark]"
+
+# uv unpacks PyTorch's gigabytes in a third of pip's time.
+%/installed: pyproject.toml constraints.txt .python-version
+	test -x $*/bin/$(RELEASE) || $(PYTHON) -m venv --clear $*
+	$*/bin/pip install --quiet uv
+	$*/bin/uv pip install --quiet --system-certs --python $* $(PACKAGES)
 	touch $@

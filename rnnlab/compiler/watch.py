@@ -231,9 +231,8 @@ def without_side_effects(root: nn.Module, device: torch.device) -> Iterator[None
         changed = after.key != before.key or not same_tensors
         if changed:
             _restore(before, contents)
-        drew = random.getstate() != python_state or not all(
-            map(np.array_equal, np.random.get_state(), numpy_state)
-        )
+        pairs: Any = zip(np.random.get_state(), numpy_state, strict=True)
+        drew = random.getstate() != python_state or not all(np.array_equal(*p) for p in pairs)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
     if changed:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
-_ACCUMULATE = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+_ACCUMULATE = torch._C._functions.AccumulateGrad
 
 
 def _edges(tensors: Sequence[Tensor], stop: Callable[[Any], bool]) -> Iterator[tuple[Any, int]]:

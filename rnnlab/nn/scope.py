@@ -8,7 +8,7 @@ from typing import Any
 
 class _Scope(threading.local):
     def __init__(self) -> None:
-        # Not class attributes: `torch.compile` in torch 2.11 would read those and miss the values.
+        # Not class attributes: `torch.compile` may read those and miss the values.
         self.tape: Any = None
         """The `Tape` that collects log-probabilities and penalties."""
         self.draws: Any = None
