@@ -67,7 +67,7 @@ def generate(shape: Shape, rows: int, seed: int) -> Iterator[tuple[int, str]]:
             values = np.log1p(ranks[firsts]) * random.uniform(0.5, 1.5, len(keys))
             values /= np.linalg.norm(values)
         spelling = "{}:{:.7e}" if shape.has_values else "{}:{:g}"
-        features = " ".join(map(spelling.format, keys.tolist(), values.tolist()))
+        features = " ".join(map(spelling.format, keys.tolist(), values.tolist(), strict=True))
         yield (1 if weights[keys] @ values > random.logistic() else -1), features
 
 

@@ -111,7 +111,7 @@ def _record_step(call: Call, batch: int, recorder: Recorder) -> Trace:
     ]
     with _EscapeGuard(recorder, call.target), recorder:
         assert call.step is not None
-        output, state = call.step(*map(unflatten, call.forms, groups))
+        output, state = call.step(*map(unflatten, call.forms, groups, strict=True))
     if recorder.refusal:
         raise recorder.refusal
 

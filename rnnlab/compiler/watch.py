@@ -76,7 +76,7 @@ class Watch:
             now = self._current_objects()
         except ValueError:  # A closure's variable was deleted.
             return False
-        same = len(now) == len(self._objects) and all(map(is_, now, self._objects))
+        same = len(now) == len(self._objects) and all(map(is_, now, self._objects, strict=True))
         return same and self._current_contents() == self._contents
 
     def _current_objects(self) -> list[Any]:

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-
-_Batch = TypeVar("_Batch")
 
 # Lengths are sorted within pools of this many batches: little padding, yet new company each epoch.
 _POOL_BATCHES = 50
@@ -20,7 +18,7 @@ class Share(NamedTuple):
     total: int
 
 
-class Batches(Generic[_Batch]):
+class Batches[Batch]:
     """One split of the data. A subclass defines `__len__`, `numbers` and `build`."""
 
     batch_sampler = None  # Lightning expects both this and `sampler`, or neither
@@ -34,12 +32,12 @@ class Batches(Generic[_Batch]):
         """The rows of each batch of this epoch."""
         raise NotImplementedError
 
-    def build(self, place: int, numbers: np.ndarray) -> _Batch:
+    def build(self, place: int, numbers: np.ndarray) -> Batch:
         """The batch at this place in the epoch, from all of its rows or from some."""
         raise NotImplementedError
 
     @property
-    def sampler(self) -> "Batches[_Batch]":
+    def sampler(self) -> "Batches[Batch]":
         return self  # Lightning tells the sampler the epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -49,11 +47,11 @@ class Batches(Generic[_Batch]):
         """Begin the next pass after `count` batches, which are not built."""
         self._skipped = count
 
-    def __iter__(self) -> Iterator[_Batch]:
+    def __iter__(self) -> Iterator[Batch]:
         for batch, _ in self.shares(0, 1):
             yield batch
 
-    def shares(self, rank: int, ranks: int) -> Iterator[tuple[_Batch, Share]]:
+    def shares(self, rank: int, ranks: int) -> Iterator[tuple[Batch, Share]]:
         """Of each batch, the rows that fall to one of `ranks` processes."""
         skipped, self._skipped = self._skipped, 0
         for place, numbers in islice(enumerate(self.numbers()), skipped, None):
@@ -61,7 +59,7 @@ class Batches(Generic[_Batch]):
             yield self.build(place, own if len(own) else numbers[:1]), Share(len(own), len(numbers))
 
 
-class ExampleBatches(Batches[_Batch]):
+class ExampleBatches[Batch](Batches[Batch]):
     """Calls `make` with the numbers of each batch's examples. Every example comes once an epoch.
 
     With a `seed` they are shuffled. With `lengths`, examples of similar length share a batch.
@@ -69,7 +67,7 @@ class ExampleBatches(Batches[_Batch]):
 
     def __init__(
         self,
-        make: Callable[[np.ndarray], _Batch],
+        make: Callable[[np.ndarray], Batch],
         count: int,
         size: int,
         seed: int | None = None,
@@ -81,7 +79,7 @@ class ExampleBatches(Batches[_Batch]):
     def __len__(self) -> int:
         return -(-self._count // self._size)
 
-    def build(self, place: int, numbers: np.ndarray) -> _Batch:
+    def build(self, place: int, numbers: np.ndarray) -> Batch:
         return self._make(numbers)
 
     def numbers(self) -> Iterable[np.ndarray]:

@@ -163,7 +163,8 @@ class ClassificationData(TabularData):
                     f"{table.at(row)}: this text has more than {LONGEST_TEXT:,} tokens. Set "
                     "data.max_length to read only so many of each text."
                 )
-            texts.append(list(map(shared.setdefault, tokens, tokens)))  # one copy of each word
+            # One copy of each word.
+            texts.append(list(map(shared.setdefault, tokens, tokens, strict=True)))
         return texts
 
     def _add(self, split: Split, table: Table, texts: list[list[str]], labels: list[str]) -> None:

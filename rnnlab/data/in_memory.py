@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -18,7 +18,6 @@ class Examples(Protocol):
     def take(self, numbers: np.ndarray) -> Self: ...
 
 
-_Examples = TypeVar("_Examples", bound=Examples)
 _BUILT_IN_TEST_SHARE = 0.2
 _LARGEST_BATCH, _STEPS_PER_EPOCH = 32, 32  # a small file needs small batches to get enough steps
 
@@ -29,7 +28,7 @@ def number_distinct(keys: Iterable[Hashable]) -> np.ndarray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-class InMemoryData(DataModule, Generic[_Examples]):
+class InMemoryData[E: Examples](DataModule):
     """A subclass reads a file into examples, fits itself to those that train, and batches them.
 
     Without `train` it supplies examples of its own, a fifth of which are then the test set.
@@ -52,26 +51,26 @@ class InMemoryData(DataModule, Generic[_Examples]):
         self.files = {"train": train, "val": val, "test": test}
         self.batch_size, self.eval_batch_size = batch_size, eval_batch_size
         self.val_fraction = val_fraction
-        self.examples: dict[Split, _Examples] = {}
+        self.examples: dict[Split, E] = {}
 
-    def load(self, path: Path | None) -> _Examples:
+    def load(self, path: Path | None) -> E:
         """The examples of a file, or the built-in ones."""
         raise NotImplementedError
 
-    def fit(self, examples: _Examples) -> None:
+    def fit(self, examples: E) -> None:
         raise NotImplementedError
 
-    def batches_of(self, examples: _Examples, split: Split) -> ExampleBatches:
+    def batches_of(self, examples: E, split: Split) -> ExampleBatches:
         raise NotImplementedError
 
-    def groups(self, examples: _Examples) -> np.ndarray:
+    def groups(self, examples: E) -> np.ndarray:
         """A number from 0 up for each example. Those that share one stay in one split."""
         return np.arange(len(examples))
 
     def read(self, splits: Collection[Split]) -> None:
         files = {split: Path(file) for split, file in self.files.items() if file is not None}
         cut = {"train", "val"} if "train" in files else {"train", "val", "test"}
-        found: dict[str, _Examples] = {}
+        found: dict[str, E] = {}
         if "train" in splits or cut.intersection(splits) - files.keys():
             train = self.load(files.get("train"))
             if "train" not in files:
@@ -101,7 +100,7 @@ class InMemoryData(DataModule, Generic[_Examples]):
             return {"size": self.batch_size or usual, "seed": self.seed}
         return {"size": self.eval_batch_size}
 
-    def _divide(self, examples: _Examples, share: float) -> tuple[_Examples, _Examples]:
+    def _divide(self, examples: E, share: float) -> tuple[E, E]:
         groups = self.groups(examples)
         count = int(groups.max()) + 1
         if count < 2:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -50,9 +50,6 @@ class Examples(Protocol):
     def labels(self) -> Labels: ...
 
 
-_Examples = TypeVar("_Examples", bound=Examples)
-
-
 class _ShuffledRows(ExampleBatches[Batch]):
     """For a file that may be too large for memory, and so for a shuffle of all its rows."""
 
@@ -65,7 +62,7 @@ class _ShuffledRows(ExampleBatches[Batch]):
         return self._order.shuffled(self._size)
 
 
-class LabelledData(DataModule, Generic[_Examples]):
+class LabelledData[E: Examples](DataModule):
     """Rows with labels. A subclass reads its format, and turns rows into a model's input."""
 
     targets: Targets
@@ -99,17 +96,17 @@ class LabelledData(DataModule, Generic[_Examples]):
         """A file's rows in their order, with the tag of each. Labels are passed over."""
         raise NotImplementedError
 
-    def _read_examples(self, path: Path | None) -> _Examples:
+    def _read_examples(self, path: Path | None) -> E:
         """The rows of a file; without one, generated rows."""
         raise NotImplementedError
 
-    def _fit_inputs(self, examples: _Examples, rows: Iterable[np.ndarray]) -> None:
+    def _fit_inputs(self, examples: E, rows: Iterable[np.ndarray]) -> None:
         """Learn what `_inputs` needs from the rows to train on."""
 
-    def _inputs(self, examples: _Examples, rows: np.ndarray) -> Batch:
+    def _inputs(self, examples: E, rows: np.ndarray) -> Batch:
         raise NotImplementedError
 
-    def _row_bytes(self, examples: _Examples) -> float:
+    def _row_bytes(self, examples: E) -> float:
         """What a row takes on disk, if the examples are mapped from there."""
         return 1
 
@@ -162,16 +159,14 @@ class LabelledData(DataModule, Generic[_Examples]):
         if "val" in splits and holds_out:
             self._add_scored("val", examples, held_out)
 
-    def _read_split(self, split: Split) -> tuple[_Examples, Path | str]:
+    def _read_split(self, split: Split) -> tuple[E, Path | str]:
         file = self.files[split]
         examples = self._read_examples(None if file is None else Path(file))
         if not examples.labels.rows:
             raise ConfigError(f"{file}: the file has no rows")
         return examples, file or "generated data"
 
-    def _add_scored(
-        self, split: Split, examples: _Examples, rows: np.ndarray | None = None
-    ) -> None:
+    def _add_scored(self, split: Split, examples: E, rows: np.ndarray | None = None) -> None:
         """Score `rows`, or else the whole file."""
 
         def make(numbers: np.ndarray) -> Batch:
@@ -183,19 +178,17 @@ class LabelledData(DataModule, Generic[_Examples]):
     def _fitting(self, batch_size: int) -> int:
         return min(batch_size, _MOST_OUTPUTS // self.targets.output_size)
 
-    def _unlabelled(
-        self, examples: _Examples, tags: list[str]
-    ) -> Iterator[tuple[Batch, list[str]]]:
+    def _unlabelled(self, examples: E, tags: list[str]) -> Iterator[tuple[Batch, list[str]]]:
         for rows in ExampleBatches(np.asarray, len(tags), self._fitting(self.scoring_batch_size)):
             yield self._with_bases(examples, rows), tags[rows[0] : rows[-1] + 1]
 
-    def _with_bases(self, examples: _Examples, rows: np.ndarray) -> Batch:
+    def _with_bases(self, examples: E, rows: np.ndarray) -> Batch:
         batch, labels = self._inputs(examples, rows), examples.labels
         if not labels.summary.has_bases:
             return batch
         return batch._replace(bases=torch.from_numpy(labels.bases[rows] / self.targets.deviation))
 
-    def _batch(self, examples: _Examples, rows: np.ndarray) -> Batch:
+    def _batch(self, examples: E, rows: np.ndarray) -> Batch:
         labels, weights = examples.labels, None
         if labels.summary.has_weights:
             mean = labels.summary.total_weight / labels.rows

@@ -268,7 +268,7 @@ class Stateful(nn.Module):
         stream = self._settled()
         held = stream.state, stream.forgotten
         moved = tree_map_only(Tensor, fn, held)
-        if not all(map(is_, tree_leaves(moved), tree_leaves(held))):
+        if not all(map(is_, tree_leaves(moved), tree_leaves(held), strict=True)):
             stream.state, stream.forgotten = moved
             self.detach()
         return super()._apply(fn, recurse)

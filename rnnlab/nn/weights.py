@@ -8,12 +8,11 @@ import ast
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_Module = TypeVar("_Module", bound=nn.Module)
 Scheme = str | float
 Strength = float | Mapping[str, float]
 
@@ -35,7 +34,7 @@ def matching(module: nn.Module, patterns: str | Iterable[str]) -> dict[str, nn.P
     return found
 
 
-def initialize(module: _Module, rules: Scheme | Mapping[str, Scheme]) -> _Module:
+def initialize[Model: nn.Module](module: Model, rules: Scheme | Mapping[str, Scheme]) -> Model:
     """Draws the matching parameters anew, and keeps the rules for `reinitialize`.
 
     A scheme is a number, or a function of `torch.nn.init` such as `"uniform(-0.1, 0.1)"`. Later
@@ -53,7 +52,7 @@ def initialize(module: _Module, rules: Scheme | Mapping[str, Scheme]) -> _Module
     return module
 
 
-def reinitialize(model: _Module) -> _Module:
+def reinitialize[Model: nn.Module](model: Model) -> Model:
     """Draws every parameter anew: by each module's `reset_parameters`, then by any rules."""
     owners = [module for module in model.modules() if list(module.parameters(recurse=False))]
     for module in owners:
@@ -65,7 +64,7 @@ def reinitialize(model: _Module) -> _Module:
     return model
 
 
-def regularize(module: _Module, l1: Strength = 0.0, l2: Strength = 0.0) -> _Module:
+def regularize[Model: nn.Module](module: Model, l1: Strength = 0.0, l2: Strength = 0.0) -> Model:
     """Makes `weight_penalty` count `l1 * Σ|w| + l2 / 2 * Σw²` for this module.
 
     A number covers its matrices and filters, not its biases and gains. A mapping gives a strength
@@ -118,7 +117,7 @@ def _parse_scheme(scheme: Scheme) -> Callable[[Tensor], Any]:
             raise ValueError
         args = [ast.literal_eval(arg) for arg in call.args]
         kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, TypeError, AttributeError):
+    except SyntaxError, ValueError, TypeError, AttributeError:
         raise ValueError(
             f"cannot read the scheme {scheme!r}: give a number or one of {', '.join(_SCHEMES)}, "
             "with any arguments as in uniform(-0.1, 0.1)"

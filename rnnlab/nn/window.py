@@ -137,7 +137,7 @@ class Chunk:
                 self.state_grads[i] = grad.clone() if total is None else total + grad
         pairs = zip(self.weights, of_weights, strict=True)
         self.log.note(weight for weight, grad in pairs if grad is not None and not grad.is_sparse)
-        passed = map(self._passed_back, self.feedback, of_inputs)
+        passed = map(self._passed_back, self.feedback, of_inputs, strict=True)
         return [*chain.from_iterable(passed), *of_weights]
 
     def _passed_back(self, feedback: Feedback | None, grad: Tensor | None) -> list[Tensor | None]:

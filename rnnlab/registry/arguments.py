@@ -1,16 +1,17 @@
 """Checking a config's keys and values against the constructor that they are for."""
 
-import inspect
+from annotationlib import Format, get_annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from inspect import Parameter
 from pathlib import Path
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import torch
 
+from rnnlab.nn.signature import signature
 from rnnlab.registry.catalogue import Kind, lookup, names
 from rnnlab.registry.errors import ConfigError, UnknownTypeError, blame, suggest
 
@@ -45,7 +46,8 @@ def served_options(cls: type) -> dict[str, Parameter]:
     if getattr(cls, "registry_kind", None) != "data":
         return {}
     own = _arguments(cls)
-    has_words = any("vocabulary" in vars(c) | inspect.get_annotations(c) for c in cls.__mro__)
+    declared = (vars(c) | get_annotations(c, format=Format.FORWARDREF) for c in cls.__mro__)
+    has_words = any("vocabulary" in names for names in declared)
     groups: list[Any] = [_PUBLIC_SET_KEYS] * ("train" in own) + [_VECTOR_KEYS] * has_words
     return {
         name: Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -67,9 +69,9 @@ def _arguments(cls: type) -> dict[str, Parameter]:
     found: dict[str, Parameter] = {}
     for constructor in _constructors(cls):
         hints = {}
-        with suppress(NameError, TypeError):  # an annotation that only type checkers can resolve
-            hints = get_type_hints(constructor)
-        for name, parameter in list(inspect.signature(constructor).parameters.items())[1:]:
+        with suppress(TypeError):  # text that only type checkers can evaluate
+            hints = get_type_hints(constructor, format=Format.FORWARDREF)
+        for name, parameter in list(signature(constructor).parameters.items())[1:]:
             if parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY):
                 found.setdefault(name, parameter.replace(annotation=hints.get(name, Any)))
     return found
@@ -144,13 +146,12 @@ def _constructors(cls: type) -> list[Any]:
 
 @cache
 def _takes_any_key(constructor: Any) -> bool:
-    parameters = inspect.signature(constructor).parameters.values()
+    parameters = signature(constructor).parameters.values()
     return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
 
 
 def _check_value(value: Any, annotation: Any, path: str) -> None:
-    is_union = get_origin(annotation) in (Union, UnionType)
-    forms = get_args(annotation) if is_union else (annotation,)
+    forms = get_args(annotation) if get_origin(annotation) is Union else (annotation,)
     form = next((form for form in forms if _fits(value, form)), None)
     if form is None:
         choices = [str(c) for form in forms if get_origin(form) is Literal for c in get_args(form)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch.optim import Optimizer, lr_scheduler
@@ -13,8 +13,6 @@ from rnnlab.registry.errors import UnknownTypeError, suggest
 
 Kind = Literal["block", "data", "task", "optimizer", "scheduler"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-
-_Class = TypeVar("_Class", bound=type)
 
 
 def _subclasses(module: ModuleType, base: type) -> dict[str, str]:
@@ -114,7 +112,7 @@ _BUILT_IN: dict[Kind, dict[str, str]] = {
 _registered: dict[tuple[Kind, str], type] = {}
 
 
-def register(name: str) -> Callable[[_Class], _Class]:
+def register[Class: type](name: str) -> Callable[[Class], Class]:
     """A class decorator that makes `type: name` build the class.
 
     It takes a `torch.nn.Module` (a cell, say), a task, a data module, an optimiser or a scheduler.
@@ -123,7 +121,7 @@ def register(name: str) -> Callable[[_Class], _Class]:
     if not isinstance(name, str):
         raise TypeError('register needs a name, as in @rnnlab.register("my_cell")')
 
-    def add(cls: _Class) -> _Class:
+    def add(cls: Class) -> Class:
         kind = _kind_of(cls)
         # A class may replace itself, as it does when a notebook cell runs twice.
         holder = _registered.get((kind, name), cls)

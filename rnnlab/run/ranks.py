@@ -43,7 +43,7 @@ class _Rank:
     def wait(self) -> None:
         try:
             error = self.connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             error = f"it ended with status {self.process.wait()}"
         if error not in (READY, ENDED):
             raise ChildProcessError(f"the process of device {self.number} failed: {error}")

@@ -199,6 +199,6 @@ class _Run:
 def _advice_to_resume(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, SystemExit, OSError):
+    except KeyboardInterrupt, SystemExit, OSError:
         log.info("The run has stopped. To go on: %s", shlex.join(["rnnlab", "resume", str(folder)]))
         raise

@@ -74,7 +74,7 @@ def settings_for_this_machine(settings: dict[str, Any]) -> dict[str, Any]:
     settings = {k: v for k, v in settings.items() if k not in ("default_root_dir", "profiler")}
     try:
         make_trainer({key: settings.get(key) for key in ("accelerator", "devices")})
-    except (ConfigError, MisconfigurationException):
+    except ConfigError, MisconfigurationException:
         log.warning("The devices that the run names are not here; it goes on with one that is")
         return settings | {"accelerator": "auto", "devices": 1}
     return settings

@@ -139,3 +139,21 @@ def test_explain_looks_past_a_batch_too_short_to_compile(cli):
     for seed in range(3):
         outcome = cli(f"explain classification data.train=rows.tsv {columns} seed={seed}")
         assert "the plain loop is faster" not in outcome.out and "compiled" in outcome.out
+
+
+def test_a_plugins_annotations_may_name_what_only_type_checkers_import(cli):
+    Path("scaled.py").write_text(
+        "import torch, rnnlab\n"
+        "@rnnlab.register('scaled')\n"
+        "class Scaled(torch.nn.Module):\n"
+        "    def __init__(self, gain: float, a: Unseen = None, b: 'arrays.Unseen' = None):\n"
+        "        super().__init__()\n"
+        "        self.gain = gain\n"
+        "    def forward(self, x: Unseen) -> Unseen:\n"
+        "        return self.gain * x\n"
+    )
+    parts = "layers:{f:{type:scaled,gain:%s}},nodes:{y:'f(x)'},outputs:y"
+    graph = f"{{type:graph,after:head,inputs:[x],{parts}}}"
+    line = f'explain tiny.yaml plugins=[scaled.py] "model.layers.last={graph}"'
+    assert (outcome := cli(line % 2)).status == 0, outcome.err
+    assert "gain: expected a number" in cli(line % "much").err

@@ -74,8 +74,8 @@ def test_scores_are_those_of_the_predictions_at_any_batch_size(run, cli, beam_si
         loss += float(cross_entropy(logits, indices[1:], ignore_index=0, reduction="sum"))
     expected = {
         "test/loss": loss / (11 + len(pairs)),  # each end counts, and Z does not
-        "test/exact_match": sum(map(tuple.__eq__, written, wanted)) / len(pairs),
-        "test/edit_rate": sum(map(distance, written, wanted)) / 12,
+        "test/exact_match": sum(map(tuple.__eq__, written, wanted, strict=True)) / len(pairs),
+        "test/edit_rate": sum(map(distance, written, wanted, strict=True)) / 12,
     }
     assert 0 < expected["test/exact_match"] < 1
     for size in (1, 2, 64):

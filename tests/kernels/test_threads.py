@@ -84,4 +84,4 @@ def test_calls_from_several_threads_of_python_give_the_same_bits(threads):
 
     expected = list(map(run, inputs))
     with ThreadPoolExecutor(4) as pool:
-        assert all(map(torch.equal, pool.map(run, [*inputs] * 5), expected * 5))
+        assert all(map(torch.equal, pool.map(run, [*inputs] * 5), expected * 5, strict=True))

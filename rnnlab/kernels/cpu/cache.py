@@ -49,7 +49,7 @@ def _load(source: str, path: Path) -> Any:
             path.write_bytes(source.encode())
         try:
             return _import(path)
-        except (EOFError, pickle.UnpicklingError):
+        except EOFError, pickle.UnpicklingError:
             shutil.rmtree(path.parent / "__pycache__")  # A crash left a file cut short.
             return _import(path)
 

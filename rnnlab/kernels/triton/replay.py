@@ -4,15 +4,13 @@ import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 
 # Any length is made of graphs of 1, 2, 4, ... steps. Launching this many hides the host's time.
 LONGEST_GRAPH = 64
-
-_Shared = TypeVar("_Shared")
 
 
 def on_device(device: torch.device) -> AbstractContextManager[Any]:
@@ -30,7 +28,7 @@ class Lane:
         self._stream: Any = None
         self._first_graph: Any = None
 
-    def shared(self, key: Hashable, make: Callable[[], _Shared]) -> _Shared:
+    def shared[Shared](self, key: Hashable, make: Callable[[], Shared]) -> Shared:
         """The object of that key, for as long as anyone holds it."""
         if (found := self._shared.get(key)) is None:
             found = self._shared[key] = make()

@@ -1,6 +1,5 @@
 """Checks a graph's nodes against each other, and puts them in an order that can run."""
 
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
@@ -18,6 +17,7 @@ from rnnlab.nn.graph.expression import (
     walk,
 )
 from rnnlab.nn.parts import Parts, holds_recurrence
+from rnnlab.nn.signature import signature
 
 
 def order_nodes(
@@ -91,7 +91,7 @@ def _check_input_count(name: str, layer: nn.Module, count: int) -> None:
             )
     elif not holds_recurrence(layer) or count == 0:
         try:
-            inspect.signature(layer.forward).bind(*range(count))
+            signature(layer.forward).bind(*range(count))
         except TypeError as error:
             raise GraphError(f"layer {name!r} cannot take {count} input(s): {error}") from None
 

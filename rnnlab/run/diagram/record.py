@@ -4,7 +4,6 @@ No container is known by name. Hooks give the nesting of calls, and a function m
 from one call to the next.
 """
 
-import inspect
 import sys
 import traceback
 from collections import Counter
@@ -25,6 +24,7 @@ from rnnlab import nn
 from rnnlab.nn.graph.functions import FUNCTIONS
 from rnnlab.nn.graph.observers import observe_nodes
 from rnnlab.nn.inspection import shapes_of
+from rnnlab.nn.signature import signature
 from rnnlab.run.diagram.blocks import Block, Kind
 from rnnlab.run.diagram.scopes import FlowScope, GraphScope, tensors_in
 from rnnlab.run.explain import Call, explain_loops, inspecting
@@ -176,7 +176,7 @@ def _inputs_and_state(
     module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[dict[str, Any], Any]:
     """A call's data by name, and its state. Masks go to every recurrent part, and are left out."""
-    named = dict(inspect.signature(module.forward).bind(*args, **kwargs).arguments)
+    named = dict(signature(module.forward).bind(*args, **kwargs).arguments)
     if not _has_state(module):
         return named, None
     state = args[1] if len(args) > 1 else kwargs.get("state")

@@ -82,7 +82,7 @@ def _earlier_files(path: Path) -> set[Path]:
     try:
         content = json.loads(notes.read_bytes())
         names = content["files"] if content[_MARK] else ()
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         raise _taken(notes) from None
     return {f for f in path.parent.iterdir() if f.name in names and f.stem.startswith(path.stem)}
 

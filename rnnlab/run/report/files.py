@@ -63,7 +63,7 @@ def _in_the_way(folder: Path, names: Collection[str]) -> Path | None:
 def _own_files(folder: Path) -> set[str]:
     try:
         digests = dict(json.loads((folder / _DIGESTS).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         return set()
     listed = (file for file in folder.iterdir() if file.name in digests)
     return {file.name for file in listed if _digest(file.read_bytes()) == digests[file.name]}

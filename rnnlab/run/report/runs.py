@@ -125,7 +125,7 @@ def _read(folder: Path) -> Run:
         if (file := folder / METRICS).exists():
             run.metrics = _numbers(json.loads(file.read_bytes()))
             run.state, run.error = "finished", None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError:
         run.state, run.error = "failed", f"{file.name} is damaged, or not rnnlab's"
     return run
 

@@ -106,7 +106,7 @@ def _conduct(
         log.info("%d at a time; their output is in %s", runner.size, folder / "logs")
     try:
         schedule.run(runner, has_terminal, vet)
-    except (KeyboardInterrupt, SystemExit, OSError, ConfigError):
+    except KeyboardInterrupt, SystemExit, OSError, ConfigError:
         log.info("The sweep has stopped. To go on: rnnlab resume %s", shlex.quote(str(folder)))
         raise
     return schedule.sweep

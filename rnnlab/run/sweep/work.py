@@ -91,7 +91,7 @@ def check(job: Check) -> Outcome:
                     raise ConfigError(f"search.metric: the task has no {job.metric}. {advice}")
     except ConfigError as error:
         return Outcome("failed", str(error))
-    except (Exception, SystemExit):  # the trial will meet it again, and log it
+    except Exception, SystemExit:  # the trial will meet it again, and log it
         return Outcome("waiting", spoils_worker=True)
     return Outcome("waiting")
 
@@ -114,7 +114,7 @@ def run(job: Job) -> Outcome:
         except _Pruned:
             best = (min if job.direction == "minimize" else max)(watcher.curve.values())
             return Outcome("pruned", metrics={job.metric: best})
-        except (SIGTERMException, KeyboardInterrupt):
+        except SIGTERMException, KeyboardInterrupt:
             return Outcome("failed", "its process was told to stop", {}, True, True)
         except (Exception, SystemExit) as error:
             return _failure(error)
