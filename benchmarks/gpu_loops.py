@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from itertools import product
 
 import torch
@@ -62,40 +62,44 @@ def compiled_step(cell: nn.Cell, weights: dict[str, Tensor], x: Tensor, state: o
     return _compiled_steps[key](weights, x, state)
 
 
-def compiled_loop(cell: nn.Cell, x: Tensor, dtype: torch.dtype) -> Tensor:
+def compiled_loop(
+    cell: nn.Cell, weights: dict[str, Tensor], dtype: torch.dtype, x: Tensor
+) -> tuple[Tensor, object]:
     """The matrices are cast once, and the first step needs no compilation of its own."""
-    weights = {name: w.to(dtype) if w.dim() > 1 else w for name, w in cell.named_parameters()}
+    weights = {name: w.to(dtype) if w.dim() > 1 else w for name, w in weights.items()}
     state, outputs = tree_map(Tensor.requires_grad_, cell.initial_state(x.shape[1])), []
     for step in x.unbind():
         y, state = compiled_step(cell, weights, step, state)
         outputs.append(y)
-    return torch.stack(outputs)
+    return torch.stack(outputs), state
 
 
 def passes(group: Group, shape: tuple[int, int, int], device: str) -> dict[str, Pass]:
-    (name, dtype), x = (group[0], getattr(torch, group[1])), torch.randn(shape, device=device)
-    cell, seed = cell_of(group, shape[2], device), torch.randn_like(x.requires_grad_())
+    (name, dtype), values = (group[0], getattr(torch, group[1])), torch.randn(shape, device=device)
+    cell, seed = cell_of(group, shape[2], device), torch.randn_like(values)
 
-    def training_pass(function: Callable[[], Tensor], module: torch.nn.Module = cell) -> Pass:
+    def training_pass(layer: Callable[[Tensor], tuple], weights: Iterable[Tensor]) -> Pass:
+        leaves = [values.detach().requires_grad_(), *weights]
+
         def run() -> list[Tensor]:
             with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-                y = function()
-            return [
-                y.detach(),
-                *torch.autograd.grad(y, [x, *module.parameters()], seed.to(y.dtype)),
-            ]
+                y, _ = layer(leaves[0])
+            return [y.detach(), *torch.autograd.grad(y, leaves, seed.to(y.dtype))]
 
         return run
 
     found = {
-        backend: training_pass(lambda backend=backend: layer_of(cell, backend)(x)[0])
+        backend: training_pass(layer_of(cell, backend), cell.parameters())
         for backend in ("eager", "compiled", *["auto"] * (name == "LSTM"))
     }
     if name != "LSTM":
-        return found | {"peer": training_pass(lambda: compiled_loop(cell, x, dtype))}
+        # Leaves that have served on another stream could end a capture.
+        own = {key: w.detach().requires_grad_() for key, w in cell.named_parameters()}
+        peer = training_pass(partial(compiled_loop, cell, own, dtype), own.values())
+        return found | {"peer": peer}
     stock = torch.nn.LSTM(shape[2], shape[2], device=device)
     stock.load_state_dict({f"{key}_l0": weight for key, weight in cell.state_dict().items()})
-    return found | {"peer": training_pass(lambda: stock(x)[0], stock)}
+    return found | {"peer": training_pass(stock, stock.parameters())}
 
 
 def prepare(group: Group, device: str, deadline: float) -> None:
