@@ -100,7 +100,10 @@ def one_experiment_of_each_kind():
         groups = {k: v for d in content["defaults"] if isinstance(d, dict) for k, v in d.items()}
         if "task" in groups and "dataset" not in content.get("data", {}):
             kinds.setdefault((groups["task"], groups["data"]), file.stem)
-    return sorted(kinds.values())
+    return [
+        pytest.param(name, marks=[pytest.mark.thorough] * (i % 2))
+        for i, name in enumerate(sorted(kinds.values()))
+    ]
 
 
 def without_draws(node):

@@ -8,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[2]
@@ -58,6 +59,7 @@ def test_a_wheel_trains_its_default_experiment_from_any_folder():
     assert json.loads((folder / "metrics.json").read_text())["val/loss"] > 0
 
 
+@pytest.mark.thorough
 def test_a_terminated_sweep_stops_and_does_not_report_success():
     command = [*RNNLAB, "train", "tiny.yaml", "-m", "seed=0,1", "trainer.max_steps=100000"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

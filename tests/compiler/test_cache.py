@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from rnnlab import nn
 
-SCRIPT = """
+LAYER = """
 import torch
 from rnnlab import nn
 torch.manual_seed(0)
@@ -17,19 +18,30 @@ x = torch.randn({steps}, {batch}, 3, dtype=torch.float64)
 with torch.no_grad():
     torch.testing.assert_close(layer(x), nn.Recurrent(layer.cell, "eager")(x))
 """
+FUNCTION = """
+from rnnlab.kernels.cpu.cache import load_module
+source = "import numba; double = numba.njit('int64(int64)', cache=True)(lambda n: 2 * n)"
+assert load_module(source).double({steps}) == 2 * {steps}
+"""
 
 
-def start(cache, steps=9, batch=2, **variables):
-    environment = {**os.environ, "RNNLAB_CACHE_DIR": str(cache), **variables}
-    script = SCRIPT.format(steps=steps, batch=batch)
-    return subprocess.Popen([sys.executable, "-c", script], env=environment)
+@pytest.fixture(
+    params=[FUNCTION, pytest.param(LAYER, marks=pytest.mark.thorough)], ids=["function", "layer"]
+)
+def start(request):
+    def process(cache, steps=9, batch=2, **variables):
+        environment = {**os.environ, "RNNLAB_CACHE_DIR": str(cache), **variables}
+        script = request.param.format(steps=steps, batch=batch)
+        return subprocess.Popen([sys.executable, "-c", script], env=environment)
+
+    return process
 
 
 def machine_code(cache):
     return {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
 
 
-def test_one_cache_serves_every_process_but_no_other_processor(tmp_path):
+def test_one_cache_serves_every_process_but_no_other_processor(start, tmp_path):
     assert [process.wait() for process in [start(tmp_path) for _ in range(2)]] == [0, 0]
     compiled = machine_code(tmp_path)
     assert compiled
@@ -45,7 +57,7 @@ def test_one_cache_serves_every_process_but_no_other_processor(tmp_path):
     assert start(tmp_path).wait() == 0
 
 
-def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):
+def test_a_cache_that_cannot_be_written_stops_nothing(start, tmp_path):
     (tmp_path / "file").touch()
     assert start(tmp_path / "file" / "cache").wait() == 0
 

@@ -52,6 +52,7 @@ def test_a_trial_on_two_devices_matches_one_on_one(cli, trials):
     assert json.loads(Path("sweep/1/environment.json").read_text())["devices"] == 2
 
 
+@pytest.mark.thorough
 def test_submitits_local_mode_records_a_killed_job_and_requeues_a_preempted_one(
     cli, train, trials, journal
 ):
