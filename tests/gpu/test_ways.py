@@ -64,6 +64,7 @@ def test_min_gru_scans_from_any_state(triton_kernels, start):
     y, h = assert_agrees(layer.double(), *arguments)
     assert y.isfinite().all() and torch.equal(y[-1], h)
     assert error_of(single, observe(layer, *arguments)) < 1e-5
+    torch.testing.assert_close(single["results"], (y.float(), h.float()), rtol=1e-4, atol=1e-4)
 
 
 def test_a_reset_drops_a_nan_and_a_shut_gate_does_not(triton_kernels):
