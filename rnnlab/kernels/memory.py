@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
-# Linux's number. The `mmap` of a portable Python, such as uv's, is built without it.
+# Linux's number. Some portable builds of Python have an `mmap` without it.
 _MADV_FREE = 8
 # From this size on, `malloc` takes new pages every time, and Linux has to clear each of them.
 REUSED_BYTES = 32 << 20
