@@ -2,29 +2,21 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import product
 
 import torch
-from equations import yaml_cell
+from equations import CELLS, Equations
 from index_linear import copy_bandwidth
 from memory import peak_bytes
+from peers import compiled, hoisted
 from torch import Tensor
-from torch.func import functional_call
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_map
 
 from rnnlab import nn
 
-CELLS: dict[str, Callable[[int], nn.Cell]] = {
-    "GRU, reset before": lambda h: nn.GRUCell(h, h, reset_before=True),
-    "LayerNorm LSTM": lambda h: nn.LSTMCell(h, h, layer_norm=True),
-    "sLSTM": lambda h: nn.SLSTMCell(h, h),
-    "YAML cell": yaml_cell,
-    "LSTM": lambda h: nn.LSTMCell(h, h),
-}
-GROUPS = list(product(CELLS, ["float32", "bfloat16"]))
+NAMES = ["GRU, reset before", "LayerNorm LSTM", "sLSTM", "YAML cell", "LSTM"]
+GROUPS = list(product(NAMES, ["float32", "bfloat16"]))
 STEPS, BATCHES, WIDTHS = [128, 1024], [16, 256], [64, 256, 1024]
 SCAN_SHAPES = [(1024, 256, 256), (1024, 64, 1024), (128, 256, 1024)]
 HEADER = [
@@ -41,7 +33,7 @@ Pass = Callable[[], list[Tensor]]
 @cache
 def cell_of(group: Group, width: int, device: str) -> nn.Cell:
     torch.manual_seed(0)
-    return CELLS[group[0]](width).to(device)
+    return CELLS[group[0]].make(width).to(device)
 
 
 @cache
@@ -49,41 +41,24 @@ def layer_of(cell: nn.Cell, backend: str) -> nn.Recurrent:
     return nn.Recurrent(cell, backend)
 
 
-_compiled_steps: dict[tuple, Callable[..., tuple]] = {}
-
-
-def compiled_step(cell: nn.Cell, weights: dict[str, Tensor], x: Tensor, state: object) -> tuple:
-    """The step is first made a plain graph, since Dynamo cannot follow a `GraphCell`."""
-    if (key := (cell, x.shape)) not in _compiled_steps:
-        graph = make_fx(lambda weights, x, state: functional_call(cell, weights, (x, state)))
-        _compiled_steps[key] = torch.compile(
-            graph(weights, x, state), dynamic=False, fullgraph=True
-        )
-    return _compiled_steps[key](weights, x, state)
-
-
 def compiled_loop(
-    cell: nn.Cell, weights: dict[str, Tensor], dtype: torch.dtype, x: Tensor
-) -> tuple[Tensor, object]:
-    """The matrices are cast once, and the first step needs no compilation of its own."""
-    weights = {name: w.to(dtype) if w.dim() > 1 else w for name, w in weights.items()}
-    state, outputs = tree_map(Tensor.requires_grad_, cell.initial_state(x.shape[1])), []
-    for step in x.unbind():
-        y, state = compiled_step(cell, weights, step, state)
-        outputs.append(y)
-    return torch.stack(outputs), state
+    equations: Equations, weights: dict[str, Tensor], dtype: torch.dtype, x: Tensor
+) -> list[Tensor]:
+    inputs, of_step, state = hoisted(equations, weights, x, training=True)
+    of_step = [w.to(dtype) if w.dim() > 1 else w for w in of_step]  # Autocast would at each step.
+    return [compiled(equations)(inputs, of_step, state)]
 
 
 def passes(group: Group, shape: tuple[int, int, int], device: str) -> dict[str, Pass]:
     (name, dtype), values = (group[0], getattr(torch, group[1])), torch.randn(shape, device=device)
     cell, seed = cell_of(group, shape[2], device), torch.randn_like(values)
 
-    def training_pass(layer: Callable[[Tensor], tuple], weights: Iterable[Tensor]) -> Pass:
+    def training_pass(layer: Callable[[Tensor], Sequence], weights: Iterable[Tensor]) -> Pass:
         leaves = [values.detach().requires_grad_(), *weights]
 
         def run() -> list[Tensor]:
             with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-                y, _ = layer(leaves[0])
+                y = layer(leaves[0])[0]
             return [y.detach(), *torch.autograd.grad(y, leaves, seed.to(y.dtype))]
 
         return run
@@ -95,7 +70,7 @@ def passes(group: Group, shape: tuple[int, int, int], device: str) -> dict[str, 
     if name != "LSTM":
         # Leaves that have served on another stream could end a capture.
         own = {key: w.detach().requires_grad_() for key, w in cell.named_parameters()}
-        peer = training_pass(partial(compiled_loop, cell, own, dtype), own.values())
+        peer = training_pass(partial(compiled_loop, CELLS[name], own, dtype), own.values())
         return found | {"peer": peer}
     stock = torch.nn.LSTM(shape[2], shape[2], device=device)
     stock.load_state_dict({f"{key}_l0": weight for key, weight in cell.state_dict().items()})

@@ -59,17 +59,20 @@ def _loop_of(step: Callable[..., list[Tensor]]) -> Callable[..., Tensor]:
     return loop
 
 
+def hoisted(
+    equations: Equations, named: dict[str, Tensor], x: Tensor, training: bool
+) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """A loop's arguments: the input's share of each step, the step's weights, and the state."""
+    inputs, weights = equations.hoist(TORCH, named, x)
+    # With a gradient from the start, the first step needs no compilation of its own.
+    state = [x.new_zeros(x.shape[1:], requires_grad=training) for _ in range(equations.states)]
+    return inputs, weights or [x.new_zeros(1)], state
+
+
 def _stepping(
     prepare: Callable[..., Any], equations: Equations, cell: Any, x: Tensor, seed: Tensor | None
 ) -> Call:
-    named = dict(cell.named_parameters())
-
-    def arguments() -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        inputs, weights = equations.hoist(TORCH, named, x)
-        # With a gradient from the start, the first step needs no compilation of its own.
-        zeros = partial(torch.zeros, x.shape[1:], requires_grad=seed is not None)
-        return inputs, weights or [x.new_zeros(1)], [zeros() for _ in range(equations.states)]
-
+    arguments = partial(hoisted, equations, dict(cell.named_parameters()), x, seed is not None)
     loop = prepare(equations, arguments())
     return in_pytorch(lambda: loop(*arguments()), cell, x, seed)
 
@@ -85,9 +88,14 @@ def _scripted(equations: Equations, example: tuple[Any, ...]) -> Callable[..., T
     return torch.jit.script(_loop_of(step))
 
 
-def _compiled(equations: Equations, example: tuple[Any, ...]) -> Callable[..., Tensor]:
-    torch.compiler.reset()  # It would stop compiling after a few shapes.
+@cache
+def compiled(equations: Equations) -> Callable[..., Tensor]:
     return _loop_of(torch.compile(_step_of(equations), dynamic=False, fullgraph=True))
+
+
+def _compiled_anew(equations: Equations, example: tuple[Any, ...]) -> Callable[..., Tensor]:
+    torch.compiler.reset()  # It would stop compiling after a few shapes.
+    return compiled(equations)
 
 
 def jax_scan(equations: Equations, cell: Any, x: Tensor, seed: Tensor | None) -> Call:
@@ -132,6 +140,6 @@ PEERS: dict[str, Callable[..., Call | None]] = {
     "torch.nn": stock,
     "loop": partial(_stepping, lambda equations, example: _loop_of(_step_of(equations))),
     "TorchScript": partial(_stepping, _scripted),
-    "torch.compile": partial(_stepping, _compiled),
+    "torch.compile": partial(_stepping, _compiled_anew),
     "JAX": jax_scan,
 }
