@@ -1,14 +1,13 @@
 """From a table, wide or long, to series on one timeline."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rnnlab.data.table import Column, ColumnKey, Table
-from rnnlab.data.table.columns import listing, show
+from rnnlab.data.table.columns import distinct, listing, show
 from rnnlab.data.table.numbers import is_numeric
 from rnnlab.data.time_columns import TIME_NAMES, counts_rows
 from rnnlab.data.timeline import Timeline
@@ -69,8 +68,9 @@ def find_series_columns(
     if steps is not None and len(np.unique(steps)) < 0.75 * len(table):
         candidates += [column for column in free if not is_numeric(column, missing)]
     for column in candidates:
-        if len(set(column.cells)) * _ROWS_PER_SERIES <= len(table) and (
-            steps is None or len(set(zip(column.cells, steps.tolist(), strict=True))) == len(table)
+        names, owners = distinct(column.cells)
+        if len(names) * _ROWS_PER_SERIES <= len(table) and (
+            steps is None or np.diff(np.sort(steps * len(names) + owners)).all()
         ):
             return [column]
     return []
@@ -103,13 +103,12 @@ def gather_series(
     steps: np.ndarray | None,
 ) -> list[Series]:
     """Without `steps`, the rows of each group are consecutive, and all groups end together."""
-    groups = defaultdict(list)
-    for row in range(len(table)):
-        groups[tuple(column.cells[row] for column in names)].append(row)
-    longest = max(map(len, groups.values()))
+    labels = zip(*(column.cells for column in names), strict=True) if names else [()] * len(table)
+    groups, owners = distinct(labels)
+    sizes = np.bincount(owners)
+    members, longest = np.split(owners.argsort(kind="stable"), sizes.cumsum()[:-1]), sizes.max()
     series, unsorted, absent = [], False, 0
-    for group, numbers in groups.items():
-        rows = np.array(numbers)
+    for group, rows in zip(groups, members, strict=True):
         own = np.arange(longest - len(rows), longest) if steps is None else steps[rows]
         _refuse_repeats(table, rows, own)
         start, length = int(own.min()), int(np.ptp(own)) + 1

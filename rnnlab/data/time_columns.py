@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rnnlab.data.table import Column, Table
-from rnnlab.data.table.columns import MISSING, listing
+from rnnlab.data.table.columns import MISSING, are_missing, listing
 from rnnlab.data.table.dates import Dates, is_date, is_time_of_day, read_dates
 from rnnlab.data.table.numbers import Decimal, is_numeric, read_numbers
 from rnnlab.registry import ConfigError
@@ -58,23 +58,25 @@ def read_times(
 ) -> tuple[Sequence[str], Dates | np.ndarray]:
     """Each row's time as text, and as a date or a number."""
     for column in columns:
-        for row, cell in enumerate(column.cells):
-            if cell.casefold() in MISSING:
-                raise ConfigError(
-                    f"{table.at(row)}: this row has no time in {column}. Remove it if it is no "
-                    "data, or set data.time_column=[] to take the rows as they come."
-                )
+        for row in np.flatnonzero(are_missing(column.cells, MISSING))[:1]:
+            raise ConfigError(
+                f"{table.at(row)}: this row has no time in {column}. Remove it if it is no "
+                "data, or set data.time_column=[] to take the rows as they come."
+            )
     rows = zip(*(column.cells for column in columns), strict=True)
+    cells: Sequence[str]
     if format is not None:
         cells = [" ".join(row) for row in rows]
     elif len(columns) == 1 and all(map(_COMPACT_DATE.fullmatch, columns[0].cells)):
         cells = [_COMPACT_DATE.sub(r"\1-\2-\3", cell).rstrip("-") for cell in columns[0].cells]
     elif len(columns) == 1 and is_numeric(columns[0], MISSING):
         return columns[0].cells, read_numbers(table, columns[0], decimal, ())
+    elif len(columns) == 1:
+        cells = columns[0].cells
     elif len(columns) > len(_PARTS):
         raise ConfigError(f"data.time_column: at most a column for each of {listing(_PARTS)}")
     else:
-        date_parts = 3 if len(columns) > 1 and is_numeric(columns[0], MISSING) else 1
+        date_parts = 3 if is_numeric(columns[0], MISSING) else 1
         date_parts = 1 if _COMPACT_DATE.fullmatch(columns[0].cells[0]) else date_parts
         cells = [_join(row[:date_parts], row[date_parts:]) for row in rows]
     return cells, read_dates(table, cells, format, usual)

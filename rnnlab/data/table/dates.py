@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rnnlab.data.table.columns import Table, show
+from rnnlab.data.table.columns import Table, distinct, show
 from rnnlab.data.table.numbers import is_number
 from rnnlab.registry import ConfigError
 
@@ -53,15 +53,15 @@ def read_dates(
     table: Table, cells: Sequence[str], format: str | None = None, usual: str | None = None
 ) -> Dates:
     """`format` is `strptime`'s. Where several fit and disagree, only `usual` can settle it."""
-    parts = list(map(cache(_divide), cells))  # Several series repeat their times.
-    if format is not None and re.search("%[HI]", format):
-        parts = [(cell, 0, None) for cell in cells]
+    texts, places = distinct(cells)  # Several series repeat their times.
+    has_clock = format is not None and re.search("%[HI]", format)
+    parts = [(text, 0, None) if has_clock else _divide(text) for text in texts]
     days = list(dict.fromkeys(day for day, _, _ in parts))
     readings = {each: _leading_days(days, each) for each in ([format] if format else _FORMATS)}
     fitting = {each: found for each, found in readings.items() if len(found) == len(days)}
 
     def quote(day: str) -> str:
-        row = next(row for row, part in enumerate(parts) if part[0] == day)
+        row = next(row for row, place in enumerate(places) if parts[place][0] == day)
         return f"{table.at(row)}: {show(cells[row])}"
 
     if not fitting:
@@ -83,13 +83,13 @@ def read_dates(
                 f"data.date_format={chosen} or data.date_format={other}."
             )
     if len(set(zoned := [offset is not None for _, _, offset in parts])) > 1:
-        row = zoned.index(not zoned[0])
+        row = cells.index(texts[zoned.index(not zoned[0])])
         raise ConfigError(
             f"{table.at(row)}: some times name their offset from UTC and some do not, as "
             f"{show(cells[0])} and {show(cells[row])}. Give all one, or set data.time_column=[]."
         )
     starts = dict(zip(days, fitting[chosen], strict=True))
-    times = np.array([starts[day] + clock for day, clock, _ in parts], "datetime64[us]")
+    times = np.array([starts[day] + clock for day, clock, _ in parts], "datetime64[us]")[places]
     # `strptime` reads 68 as 2068 and 69 as 1969.
     if (
         "%y" in chosen
@@ -101,7 +101,7 @@ def read_dates(
             f"{table.at(row)}: the century of {show(cells[row])} is in doubt. Write four digits, "
             "or set data.time_column=[] to take the rows as they come."
         )
-    return Dates(times, chosen, 0 if "%z" in chosen else parts[times.argmax()][2])
+    return Dates(times, chosen, 0 if "%z" in chosen else parts[places[times.argmax()]][2])
 
 
 def _place_short_year(fitting: dict[str, list[int]]) -> dict[str, list[int]]:

@@ -26,11 +26,13 @@ def table_width(rows: Sequence[Row]) -> int:
     """Of the rows that have the usual number of cells."""
     counts = Counter(len(row.cells) for row in rows)
     usual = max(counts, key=lambda count: (counts[count], count))
+    if any(row.cells[-1] for row in rows if len(row.cells) == usual):
+        return usual
     return max(filled_width(row.cells) for row in rows if len(row.cells) == usual)
 
 
 def fits(row: Row, width: int) -> bool:
-    return filled_width(row.cells) <= width <= len(row.cells)
+    return len(row.cells) == width or filled_width(row.cells) <= width < len(row.cells)
 
 
 def find_start(
@@ -77,7 +79,7 @@ def _is_header(rows: Sequence[Row], names: Collection[str], proposed: bool) -> b
     sample = body[:_SAMPLE]
 
     def recurs(place: int, among: list[list[str]] = body) -> bool:
-        return any(cells[place : place + 1] == [first[place]] for cells in among)
+        return first[place] in (cells[place] for cells in among if len(cells) > place)
 
     places = [place for place, cell in enumerate(first) if cell]
     usual = {place for place in places if first[place].casefold() in names}

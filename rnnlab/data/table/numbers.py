@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from rnnlab.data.table.columns import Column, Table, show
+from rnnlab.data.table.columns import Column, Table, are_missing, show
 from rnnlab.registry import ConfigError
 
 Decimal = Literal["point", "comma"]
@@ -27,15 +27,15 @@ class _Spelling:
             rf"[-+\N{{MINUS SIGN}}]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
         )
         self._plain = str.maketrans(f"{mark}\N{MINUS SIGN}", ".-", grouping + _GAPS)
-        # Without any of these, `float` takes a cell exactly if the pattern does.
-        self._unusual = re.compile("[^-+0-9eE.]" if mark == "." else "[^-+0-9eE]")
+        # With only these, `float` takes a cell exactly if the pattern does.
+        self._usual = b"-+0123456789eE" + b"." * (mark == ".")
 
     def value(self, cell: str) -> float:
         """NaN if it is no number."""
         return float(cell.translate(self._plain)) if self.pattern.fullmatch(cell) else math.nan
 
     def values(self, cells: Sequence[str]) -> np.ndarray:
-        if not self._unusual.search("".join(cells)):
+        if not "".join(cells).encode(errors="replace").translate(None, self._usual):
             with suppress(ValueError):
                 return np.fromiter(map(float, cells), np.float64, len(cells))
         return np.fromiter(map(cache(self.value), cells), np.float64, len(cells))
@@ -54,9 +54,14 @@ def is_number(cell: str) -> bool:
 
 def is_numeric(column: Column, missing: Collection[str]) -> bool:
     """A few numbers are enough, so that faulty cells are reported and hide no column."""
-    cells = [cell for cell in column.cells if cell.casefold() not in missing]
-    cells = cells[:: len(cells) // _SAMPLE + 1]
+    cells = _sample(column.cells)
+    if are_missing(cells, missing).any():  # The sample may have passed over all that is there.
+        cells = _sample(list(compress(column.cells, ~are_missing(column.cells, missing))))
     return sum(map(is_number, cells)) > 0.2 * len(cells)
+
+
+def _sample(cells: Sequence[str]) -> Sequence[str]:
+    return cells[:: len(cells) // _SAMPLE + 1]
 
 
 def decimal_mark(table: Table, columns: Sequence[Column], usual: Decimal | None) -> Decimal | None:
@@ -86,8 +91,8 @@ def read_numbers(
 ) -> np.ndarray:
     """float64, with NaN for a missing value."""
     spelling = _SPELLINGS[decimal]
-    is_given = [cell.casefold() not in missing for cell in column.cells]
-    cells = list(compress(column.cells, is_given))
+    is_given = ~are_missing(column.cells, missing)
+    cells = column.cells if is_given.all() else list(compress(column.cells, is_given))
     found = spelling.values(cells)
     for faulty in np.flatnonzero(~(np.abs(found) < _LARGEST))[:1]:
         raise ConfigError(
@@ -96,6 +101,6 @@ def read_numbers(
             "value, list it in data.missing_values; to leave the column out, set data.columns."
         )
     numbers = np.full(len(table), math.nan)
-    numbers[np.array(is_given, bool)] = found
+    numbers[is_given] = found
     codes = [float(code) for code in missing if re.fullmatch(r"-?\d+(\.\d+)?", code)]
     return np.where(np.isin(numbers, codes), np.nan, numbers)  # -999, also as -999.0
