@@ -135,7 +135,8 @@ def growth() -> None:
                 code = "import readers, sys; readers.measure(readers.Path(sys.argv[1]))"
                 command = [sys.executable, "-c", code, path]
                 output = subprocess.check_output(command, cwd=sys.path[0], text=True)
-                results.append([f"{path.stat().st_size / 1e6:.1f}", *output.split()])
+                figures = output.splitlines()[-1]  # DuckDB draws a progress bar when it is slow.
+                results.append([f"{path.stat().st_size / 1e6:.1f}", *figures.split()])
             print_row(f"`{path.name}`", *map(" → ".join, zip(*results, strict=True)))
 
 
