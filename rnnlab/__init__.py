@@ -6,7 +6,7 @@ The names below load on first use, so `import rnnlab` imports neither PyTorch no
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.5.0"
+__version__ = "0.5.1"
 __all__ = ["export", "load", "nn", "optim", "register"]
 
 _HOMES = {
