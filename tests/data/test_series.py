@@ -82,6 +82,19 @@ def test_a_file_as_people_save_it_gives_the_same_series(panel, form):
     assert following(found, 2) == ["2024-02-04 00:00:00", "2024-02-04 12:00:00"]
 
 
+def test_a_column_with_few_values_is_found_in_a_long_table(panel):
+    rows = (f"{n},{n / 2},{'4.5' if n == 1499 else 'NA'}\n" for n in range(3000))
+    _, rare = panel("step,load,rare\n" + "".join(rows)).series
+    assert np.flatnonzero(rare.values == 4.5).tolist() == [1499]
+
+
+def test_a_faulty_date_below_repeated_ones_is_found_on_its_line(panel):
+    days = [f"2024-01-{day}" for day in range(13, 23)]
+    rows = [f"{name},{day},1.5\n" for name in "ab" for day in days]
+    with pytest.raises(ConfigError, match=r"series\.csv:22: '2024-01-32' is not a date"):
+        panel("id,date,v\n" + "".join(rows) + "b,2024-01-32,1.5\n")
+
+
 def test_sorting_and_leaving_out_are_reported(panel, caplog):
     panel(SAME["newest first"])
     panel(SAME["text columns"])
