@@ -13,7 +13,8 @@ from torch import Tensor
 
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
-from rnnlab.data.in_memory import InMemoryData, number_distinct
+from rnnlab.data.distinct import number_distinct
+from rnnlab.data.in_memory import InMemoryData
 from rnnlab.registry import ConfigError, suggest
 
 log = logging.getLogger(__name__)
@@ -108,7 +109,7 @@ class ImageData(InMemoryData[Images]):
 
     def groups(self, examples: Images) -> np.ndarray:
         """An image that comes twice must not validate what it trained."""
-        return number_distinct(image.tobytes() for image in examples.pixels)
+        return number_distinct(image.tobytes() for image in examples.pixels)[0]
 
     def fit(self, examples: Images) -> None:
         self.classes = np.unique(examples.labels).tolist()

@@ -1,6 +1,6 @@
 """Splits and batches of examples that memory holds."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -20,12 +20,6 @@ class Examples(Protocol):
 
 _BUILT_IN_TEST_SHARE = 0.2
 _LARGEST_BATCH, _STEPS_PER_EPOCH = 32, 32  # a small file needs small batches to get enough steps
-
-
-def number_distinct(keys: Iterable[Hashable]) -> np.ndarray:
-    """Equal keys share a number; the numbers run from 0, in the order of first use."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 class InMemoryData[E: Examples](DataModule):

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from rnnlab.data.base import Split
 from rnnlab.data.batches import ExampleBatches
+from rnnlab.data.distinct import number_distinct
 from rnnlab.data.generated import numbers_in_words
-from rnnlab.data.in_memory import InMemoryData, number_distinct
+from rnnlab.data.in_memory import InMemoryData
 from rnnlab.data.pair_file import PairFile
 from rnnlab.data.table import ColumnKey, Layout
 from rnnlab.data.vocabulary import LINE_END, UNKNOWN, Level, Vocabulary, tokenize
@@ -94,7 +95,7 @@ class PairData(InMemoryData[Pairs]):
 
     def groups(self, examples: Pairs) -> np.ndarray:
         """A source that comes twice must not validate what it trained."""
-        return number_distinct(" ".join(tokenize(text, "word")) for text in examples.sources)
+        return number_distinct(" ".join(tokenize(text, "word")) for text in examples.sources)[0]
 
     def fit(self, examples: Pairs) -> None:
         self.vocabulary = self._vocabulary(examples.sources, self.source_level)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnlab.data.distinct import number_distinct
 from rnnlab.data.table import Column, ColumnKey, Table
-from rnnlab.data.table.columns import distinct, listing, show
+from rnnlab.data.table.columns import listing, show
 from rnnlab.data.table.numbers import is_numeric
 from rnnlab.data.time_columns import TIME_NAMES, counts_rows
 from rnnlab.data.timeline import Timeline
@@ -68,7 +69,7 @@ def find_series_columns(
     if steps is not None and len(np.unique(steps)) < 0.75 * len(table):
         candidates += [column for column in free if not is_numeric(column, missing)]
     for column in candidates:
-        names, owners = distinct(column.cells)
+        owners, names = number_distinct(column.cells)
         if len(names) * _ROWS_PER_SERIES <= len(table) and (
             steps is None or np.diff(np.sort(steps * len(names) + owners)).all()
         ):
@@ -104,7 +105,7 @@ def gather_series(
 ) -> list[Series]:
     """Without `steps`, the rows of each group are consecutive, and all groups end together."""
     labels = zip(*(column.cells for column in names), strict=True) if names else [()] * len(table)
-    groups, owners = distinct(labels)
+    owners, groups = number_distinct(labels)
     sizes = np.bincount(owners)
     members, longest = np.split(owners.argsort(kind="stable"), sizes.cumsum()[:-1]), sizes.max()
     series, unsorted, absent = [], False, 0

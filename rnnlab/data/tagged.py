@@ -17,9 +17,10 @@ from rnnlab.data.batches import ExampleBatches
 from rnnlab.data.conll import LONGEST_LINE, ConllFile
 from rnnlab.data.conll_columns import Column, Columns
 from rnnlab.data.conll_labels import check_header, check_not_prose, is_heading, span_scheme
+from rnnlab.data.distinct import number_distinct
 from rnnlab.data.files import read_blocks
 from rnnlab.data.generated import chunks
-from rnnlab.data.in_memory import InMemoryData, number_distinct
+from rnnlab.data.in_memory import InMemoryData
 from rnnlab.data.ngrams import Ngrams
 from rnnlab.data.tagged_text import TaggedText
 from rnnlab.data.token_inputs import INPUTS, TokenInputs, Tokens
@@ -107,7 +108,7 @@ class TaggedData(InMemoryData[TaggedText]):
     def groups(self, examples: TaggedText) -> np.ndarray:
         """A sentence that comes twice must not validate what it trained."""
         spans = zip(examples.starts, examples.starts + examples.lengths, strict=True)
-        return number_distinct(examples.codes[start:end, 0].tobytes() for start, end in spans)
+        return number_distinct(examples.codes[start:end, 0].tobytes() for start, end in spans)[0]
 
     def fit(self, examples: TaggedText) -> None:
         features, most_words = len(self.columns.features), self.max_vocabulary_size

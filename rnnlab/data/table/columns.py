@@ -1,11 +1,9 @@
 """A table that has been read, and finding its columns."""
 
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,13 +23,6 @@ def as_keys(given: ColumnKey | Sequence[ColumnKey] | None) -> list[ColumnKey]:
 
 def are_missing(cells: Sequence[str], missing: Collection[str]) -> np.ndarray:
     return np.fromiter(map(missing.__contains__, map(str.casefold, cells)), bool, len(cells))
-
-
-def distinct[Cell: Hashable](cells: Iterable[Cell]) -> tuple[list[Cell], np.ndarray]:
-    """The different cells in the order of their first rows, and each row's place among them."""
-    places: dict[Cell, int] = defaultdict(count().__next__)
-    of_rows = np.fromiter(map(places.__getitem__, cells), np.int64)
-    return list(places), of_rows
 
 
 def clean(cell: str) -> str:

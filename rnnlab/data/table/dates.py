@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlab.data.table.columns import Table, distinct, show
+from rnnlab.data.distinct import number_distinct
+from rnnlab.data.table.columns import Table, show
 from rnnlab.data.table.numbers import is_number
 from rnnlab.registry import ConfigError
 
@@ -53,7 +54,7 @@ def read_dates(
     table: Table, cells: Sequence[str], format: str | None = None, usual: str | None = None
 ) -> Dates:
     """`format` is `strptime`'s. Where several fit and disagree, only `usual` can settle it."""
-    texts, places = distinct(cells)  # Several series repeat their times.
+    places, texts = number_distinct(cells)  # Several series repeat their times.
     has_clock = format is not None and re.search("%[HI]", format)
     parts = [(text, 0, None) if has_clock else _divide(text) for text in texts]
     days = list(dict.fromkeys(day for day, _, _ in parts))
